@@ -1,0 +1,3 @@
+from kuberay_provider.cli import main
+
+main(prog_name="kuberay-provider")

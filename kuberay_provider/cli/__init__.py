@@ -1,0 +1,42 @@
+"""The `kuberay-provider` command. Each subcommand is the `command` of the module of its name.
+
+Those modules import anything slow inside the command, so that `--help` answers at once.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from kuberay_provider import __version__
+from kuberay_provider.errors import ProviderError
+
+COMMANDS = ("run", "config", "enable", "status", "doctor", "demo")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ProviderError as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from None
+        except click.UsageError as error:
+            command = (error.ctx or ctx).command_path
+            short = click.ClickException(f"{error.format_message()} See '{command} --help'.")
+            short.exit_code = error.exit_code  # type: ignore[misc]
+            raise short from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="kuberay-provider")
+def main() -> None:
+    """Autoscale Ray clusters on KubeRay."""

@@ -1,0 +1,1 @@
+"""Frozen values for the Kubernetes objects that we read."""

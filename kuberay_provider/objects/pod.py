@@ -1,0 +1,66 @@
+"""The little that we keep of a pod. Two equal values mean that nothing we read has changed."""
+
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+CLUSTER_LABEL = "ray.io/cluster"
+GROUP_LABEL = "ray.io/group"
+KIND_LABEL = "ray.io/node-type"
+REPLICA_LABEL = "ray.io/worker-group-replica-name"
+GKE_REPLICA_LABEL = "replicaIndex"
+KEEP_ANNOTATION = "kuberay-provider/do-not-scale-down"
+
+HEAD = "head"
+WORKER = "worker"
+
+
+class WaitReason(str, Enum):
+    NEVER_CREATED = "never-created"
+    GATED = "gated"
+    UNSCHEDULABLE = "unschedulable"
+    PULLING = "pulling"
+    PULL_FAILING = "pull-failing"
+    CRASH_LOOPING = "crash-looping"
+    STARTING = "starting"
+
+
+class Wait(msgspec.Struct, frozen=True, gc=False):
+    """Why a worker is not running, in the words of the scheduler, kubelet or operator."""
+
+    reason: WaitReason
+    message: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason.value}: {self.message}" if self.message else self.reason.value
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    """A head or worker pod. Times are seconds since the epoch."""
+
+    name: str
+    group: str
+    kind: str = WORKER
+    replica: str | None = None  # shared by the hosts of one multi-host replica
+    ip: str | None = None
+    created_at: float = 0.0
+    deletion_deadline: float | None = None
+    finished: bool = False  # Failed, Succeeded, or Ray's container ended and will not restart
+    started_at: float | None = None  # set while Ray's container runs
+    restarts: int = 0  # of Ray's container
+    wait: Wait | None = None  # set while Ray's container has yet to run, or to run again
+    keep: bool = False  # carries the do-not-scale-down annotation
+    resize_detail: dict[str, Any] | None = None  # the fields that in-place resize reads
+
+    @property
+    def running(self) -> bool:
+        return self.started_at is not None
+
+    @property
+    def terminating(self) -> bool:
+        return self.deletion_deadline is not None
+
+    @property
+    def ending(self) -> bool:
+        return self.finished or self.deletion_deadline is not None

@@ -1,0 +1,103 @@
+"""A RayCluster as scaling reads it. Absent fields take the CRD's defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+HEAD_GROUP = "headgroup"
+FIELD_MANAGER = "kuberay-provider"
+UNLIMITED_REPLICAS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    index: int = 0  # its place in workerGroupSpecs, which any writer may change
+    replicas: int = 0
+    min_replicas: int = 0
+    max_replicas: int = UNLIMITED_REPLICAS
+    hosts: int = 1
+    suspended: bool = False
+    workers_to_delete: tuple[str, ...] = ()
+    has_scale_strategy: bool = False
+    scale_gates: tuple[str, ...] = ()
+
+    def clamp(self, replicas: int) -> int:
+        return max(min(replicas, self.max_replicas), self.min_replicas)
+
+    @property
+    def desired_pods(self) -> int:
+        """How many pods the operator wants."""
+        return 0 if self.suspended else self.clamp(self.replicas) * self.hosts
+
+
+@dataclass(frozen=True)
+class RayCluster:
+    name: str
+    namespace: str
+    uid: str
+    generation: int
+    groups: Mapping[str, Group]  # in spec order
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    halted: bool = False  # suspended or being deleted: the operator keeps no pods for it
+    # Left out of equality, so that a status write is no change.
+    replica_failure: str | None = field(default=None, compare=False)
+    document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def other_writers(self) -> list[str]:
+        """The field managers besides us that own workerGroupSpecs."""
+        entries = self.document.get("metadata", {}).get("managedFields") or ()
+        return [
+            entry.get("manager", "unknown")
+            for entry in entries
+            if "f:workerGroupSpecs" in (entry.get("fieldsV1") or {}).get("f:spec", {})
+            and entry.get("manager") != FIELD_MANAGER
+        ]
+
+
+def parse_raycluster(document: Mapping[str, Any]) -> RayCluster:
+    """Read a RayCluster whose fields have the CRD's types."""
+    metadata, spec = document["metadata"], document.get("spec") or {}
+    groups: dict[str, Group] = {}
+    for index, group_spec in enumerate(spec.get("workerGroupSpecs") or ()):
+        groups.setdefault(group_spec["groupName"], _parse_group(index, group_spec))
+    return RayCluster(
+        name=metadata["name"],
+        namespace=metadata.get("namespace", "default"),
+        uid=metadata.get("uid", ""),
+        generation=metadata.get("generation", 0),
+        groups=groups,
+        labels=metadata.get("labels") or {},
+        annotations=metadata.get("annotations") or {},
+        halted=bool(
+            spec.get("suspend") or spec.get("idleSuspend") or metadata.get("deletionTimestamp")
+        ),
+        replica_failure=_replica_failure(document.get("status") or {}),
+        document=document,
+    )
+
+
+def _parse_group(index: int, spec: Mapping[str, Any]) -> Group:
+    strategy = spec.get("scaleStrategy") or {}
+    maximum = spec.get("maxReplicas")
+    return Group(
+        name=spec["groupName"],
+        index=index,
+        replicas=spec.get("replicas") or 0,
+        min_replicas=max(spec.get("minReplicas") or 0, 0),
+        max_replicas=UNLIMITED_REPLICAS if maximum is None else maximum,
+        hosts=max(spec.get("numOfHosts") or 1, 1),
+        suspended=bool(spec.get("suspend")),
+        workers_to_delete=tuple(strategy.get("workersToDelete") or ()),
+        has_scale_strategy=spec.get("scaleStrategy") is not None,
+        scale_gates=tuple(gate.get("name", "") for gate in strategy.get("scaleGate") or ()),
+    )
+
+
+def _replica_failure(status: Mapping[str, Any]) -> str | None:
+    for condition in status.get("conditions") or ():
+        if condition.get("type") == "ReplicaFailure" and condition.get("status") == "True":
+            return str(condition.get("message") or condition.get("reason") or "no reason given")
+    return None

@@ -1,0 +1,53 @@
+"""What goes into a decision and what comes out. Counts are pods unless they are named replicas."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.raycluster import Group, RayCluster
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The settings in force for one group."""
+
+    create_timeout: float
+    schedule_timeout: float
+    gated_pods_time_out: bool = False
+    scale_up_paused: bool = False
+    scale_down_paused: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One frozen view. The RayCluster is read first, so no pod that it names is newer."""
+
+    cluster: RayCluster
+    pods: Mapping[str, Pod]
+    listed: bool = True  # False for a watched view, which may lag
+
+
+@dataclass(frozen=True)
+class Intent:
+    """All that Ray wants of one iteration."""
+
+    awaited: Mapping[str, int] = field(default_factory=dict)  # pods that have not appeared
+    leaving: frozenset[str] = frozenset()
+    withdrawn: frozenset[str] = frozenset()  # groups whose missing pods are wanted no more
+    why: Mapping[str, str] = field(default_factory=dict)  # by group, for the log
+
+
+@dataclass(frozen=True)
+class Change:
+    """What to write for one group."""
+
+    group: Group
+    replicas: int | None  # None leaves the field alone
+    named: tuple[str, ...] = ()  # joins workersToDelete
+    cleared: frozenset[str] = frozenset()  # leaves workersToDelete
+
+
+@dataclass(frozen=True)
+class Plan:
+    changes: tuple[Change, ...] = ()
+    unsure: frozenset[str] = frozenset()  # groups with a change that waits for a fresh listing

@@ -1,0 +1,1 @@
+"""The sidecar: its loop, and all use of Ray's private modules."""
