@@ -1,0 +1,203 @@
+"""RayClusters, pods and pod statuses as plain dicts that a real API server accepts.
+
+A status goes in through the `status` subresource, since the API server drops it on creation.
+"""
+
+import json
+import time
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+from kuberay_provider.objects.pod import (
+    CLUSTER_LABEL,
+    GROUP_LABEL,
+    HEAD,
+    KIND_LABEL,
+    REPLICA_LABEL,
+    WORKER,
+)
+from kuberay_provider.objects.raycluster import HEAD_GROUP
+
+Document = dict[str, Any]
+
+IMAGE = "rayproject/ray"
+RAY_CONTAINER = "ray"
+
+
+def timestamp(seconds: float | None = None) -> str:
+    moment = datetime.fromtimestamp(time.time() if seconds is None else seconds, timezone.utc)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def worker_group(
+    name: str,
+    *,
+    replicas: int = 0,
+    min_replicas: int = 0,
+    max_replicas: int = 10,
+    hosts: int = 1,
+    cpu: int | str | None = 1,
+    resources: Mapping[str, float] | None = None,
+    limits: Mapping[str, int | str] | None = None,
+    **spec: Any,
+) -> Document:
+    """`resources` are Ray's custom resources, `limits` the container's, `spec` any other field."""
+    quoted = {"resources": json.dumps(json.dumps(dict(resources)))} if resources else {}
+    return {
+        "groupName": name,
+        "replicas": replicas,
+        "minReplicas": min_replicas,
+        "maxReplicas": max_replicas,
+        "numOfHosts": hosts,
+        "rayStartParams": quoted,
+        "template": _template({**({} if cpu is None else {"cpu": cpu}), **(limits or {})}),
+        **spec,
+    }
+
+
+def raycluster(
+    name: str,
+    *groups: Document,
+    idle_timeout: int | None = None,
+    version: str | None = "v2",
+    upscaling_mode: str | None = None,
+    namespace: str | None = None,
+    annotations: Mapping[str, str] | None = None,
+    **spec: Any,
+) -> Document:
+    """An autoscaled cluster whose head runs no tasks. `version` is the Ray autoscaler's."""
+    options = {
+        "idleTimeoutSeconds": idle_timeout,
+        "version": version,
+        "upscalingMode": upscaling_mode,
+    }
+    return {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": _given(name=name, namespace=namespace, annotations=annotations),
+        "spec": {
+            "enableInTreeAutoscaling": True,
+            "autoscalerOptions": _given(**options),
+            "headGroupSpec": {
+                "rayStartParams": {"num-cpus": "0"},
+                "template": _template({"cpu": 1}),
+            },
+            "workerGroupSpecs": list(groups),
+            **spec,
+        },
+    }
+
+
+def pod(
+    cluster: str,
+    group: str,
+    name: str,
+    *,
+    replica: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    finalizers: list[str] | None = None,
+    namespace: str | None = None,
+    status: Document | None = None,
+    **spec: Any,
+) -> Document:
+    """A pod labelled as the operator would. It is the head if `group` is HEAD_GROUP."""
+    own_labels = {
+        CLUSTER_LABEL: cluster,
+        GROUP_LABEL: group,
+        KIND_LABEL: HEAD if group == HEAD_GROUP else WORKER,
+        REPLICA_LABEL: replica,
+    }
+    metadata = _given(
+        name=name,
+        namespace=namespace,
+        labels={**_given(**own_labels), **(labels or {})},
+        annotations=annotations,
+        finalizers=finalizers,
+    )
+    spec = {"containers": [{"name": RAY_CONTAINER, "image": IMAGE}], **spec}
+    return _given(apiVersion="v1", kind="Pod", metadata=metadata, spec=spec, status=status)
+
+
+def running(
+    ip: str = "127.0.0.2",
+    *,
+    started_at: float | None = None,
+    restarts: int = 0,
+    container: str = RAY_CONTAINER,
+) -> Document:
+    state = {"running": {"startedAt": timestamp(started_at)}}
+    return _scheduled("Running", container, state, restarts) | {
+        "podIP": ip,
+        "podIPs": [{"ip": ip}],
+    }
+
+
+def unschedulable(message: str = "0/3 nodes are available: 3 Insufficient cpu.") -> Document:
+    return _unscheduled("Unschedulable", message)
+
+
+def gated() -> Document:
+    return _unscheduled("SchedulingGated", "The pod has scheduling gates.")
+
+
+def pulling(*, container: str = RAY_CONTAINER) -> Document:
+    return _scheduled("Pending", container, {"waiting": {"reason": "ContainerCreating"}})
+
+
+def pull_failing(*, container: str = RAY_CONTAINER) -> Document:
+    waiting = {"reason": "ImagePullBackOff", "message": f'Back-off pulling image "{IMAGE}"'}
+    return _scheduled("Pending", container, {"waiting": waiting})
+
+
+def crash_looping(*, restarts: int = 3, container: str = RAY_CONTAINER) -> Document:
+    waiting = {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}
+    status = _scheduled("Running", container, {"waiting": waiting}, restarts)
+    status["containerStatuses"][0]["lastState"] = _terminated(1)
+    return status
+
+
+def failed(*, exit_code: int = 1, restarts: int = 0, container: str = RAY_CONTAINER) -> Document:
+    return _scheduled("Failed", container, _terminated(exit_code), restarts)
+
+
+def _given(**fields: Any) -> Document:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _template(limits: Mapping[str, int | str]) -> Document:
+    quantities = {name: str(amount) for name, amount in limits.items()}
+    container = {"name": RAY_CONTAINER, "image": IMAGE, "resources": {"limits": quantities}}
+    return {"spec": {"containers": [container]}}
+
+
+def _terminated(exit_code: int) -> Document:
+    return {"terminated": {"exitCode": exit_code, "reason": "Error", "finishedAt": timestamp()}}
+
+
+def _condition(kind: str, holds: bool, **detail: str) -> Document:
+    return {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(), **detail}
+
+
+def _unscheduled(reason: str, message: str) -> Document:
+    condition = _condition("PodScheduled", False, reason=reason, message=message)
+    return {"phase": "Pending", "conditions": [condition]}
+
+
+def _scheduled(phase: str, container: str, state: Document, restarts: int = 0) -> Document:
+    ready = "running" in state
+    return {
+        "phase": phase,
+        "conditions": [_condition("PodScheduled", True), _condition("Ready", ready)],
+        "containerStatuses": [
+            {
+                "name": container,
+                "image": IMAGE,
+                "imageID": "",
+                "ready": ready,
+                "restartCount": restarts,
+                "state": state,
+            }
+        ],
+    }
