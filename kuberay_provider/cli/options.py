@@ -1,0 +1,109 @@
+"""The options that commands share, spelled as kubectl spells them."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.settings import DECLARED, ENV_PREFIX, Settings, load_settings
+
+if TYPE_CHECKING:
+    from kuberay_provider.kube import ClusterApi
+    from kuberay_provider.objects.raycluster import RayCluster
+
+Command = Callable[..., Any]
+
+file_option = click.option(
+    "-f",
+    "--filename",
+    "file",
+    metavar="FILE|-",
+    help="A manifest with a RayCluster, RayJob or RayService; - is standard input.",
+)
+
+
+def cluster_options(command: Command) -> Command:
+    """Pass the command `cluster_name` and `namespace`, each None when not given."""
+    name = click.option("--cluster-name", metavar="NAME", help="The RayCluster's name.")
+    namespace = click.option(
+        "-n",
+        "--cluster-namespace",
+        "--namespace",
+        "namespace",
+        metavar="NAME",
+        help="Its namespace. The default is that of the manifest or of the credentials.",
+    )
+    return name(namespace(command))
+
+
+def setting_options(*names: str) -> Callable[[Command], Command]:
+    """Offer the named settings, or all, as flags, and pass the command one checked `settings`."""
+    names = names or tuple(DECLARED)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_settings(*args: Any, **options: Any) -> Any:
+            given = {name: options.pop(name) for name in names}
+            return command(*args, settings=load_settings(given), **options)
+
+        decorated: Command = with_settings
+        for name in reversed(names):
+            decorated = _flag(name)(decorated)
+        return decorated
+
+    return decorate
+
+
+def _flag(name: str) -> Callable[[Command], Command]:
+    declared = DECLARED[name]
+    flag, summary = "--" + name.replace("_", "-"), declared.metadata["help"]
+    notes = f"env: {ENV_PREFIX}{name.upper()}"
+    if isinstance(declared.default, bool):
+        return click.option(flag, is_flag=True, default=None, help=f"{summary} [{notes}]")
+    if declared.default is not None:
+        notes = f"default: {str(declared.default).removesuffix('.0')}; {notes}"
+    return click.option(flag, metavar=declared.metadata["metavar"], help=f"{summary} [{notes}]")
+
+
+connection_options = setting_options("kubeconfig", "context")
+
+
+def open_cluster(
+    cluster_name: str | None,
+    namespace: str | None,
+    settings: Settings,
+    on_request: Callable[[str, str, int | None], None] | None = None,
+) -> "ClusterApi":
+    """The live cluster. The caller closes its `client`."""
+    from kuberay_provider.kube import ClusterApi, connect
+
+    if not cluster_name:
+        raise ProviderError("no cluster is named: pass --cluster-name NAME")
+    client = connect(
+        kubeconfig=settings.kubeconfig, context=settings.context, on_request=on_request
+    )
+    return ClusterApi(client, namespace or client.default_namespace, cluster_name)
+
+
+def read_cluster(
+    file: str | None, cluster_name: str | None, namespace: str | None, settings: Settings
+) -> "RayCluster":
+    """The cluster that `file` describes or, with no file, the live one."""
+    if file is not None:
+        from kuberay_provider.manifests import load_cluster
+        from kuberay_provider.objects.raycluster import parse_raycluster
+
+        return parse_raycluster(load_cluster(file, cluster_name, namespace))
+    if not cluster_name:
+        raise ProviderError("no cluster is named: pass --cluster-name NAME or -f FILE")
+    clusters = open_cluster(cluster_name, namespace, settings)
+    try:
+        return clusters.get()
+    finally:
+        clusters.client.close()
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
