@@ -1,0 +1,102 @@
+"""Our Prometheus metrics, served beside Ray's.
+
+A label's values come from a fixed set or are the groups in the spec. Series by group are worked
+out from the last view when scraped, so a pass pays nothing for them and a removed group has none.
+"""
+
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from kuberay_provider.objects.pod import WaitReason
+
+if TYPE_CHECKING:
+    from kuberay_provider.scaler import View
+    from kuberay_provider.scaling.events import Event
+
+PREFIX = "kuberay_provider_"
+PATCH_RESULTS = ("applied", "conflict", "failed", "dry-run")
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics(Collector):
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self.registry = CollectorRegistry()
+        self._clock = clock
+        self._view: View | None = None
+        self._unmet_since: float | None = None
+        self._last_pass = Gauge(
+            PREFIX + "last_pass_timestamp_seconds",
+            "When the last good pass ended; 0 before the first.",
+            registry=self.registry,
+        )
+        self._pass_time = self._histogram("pass_seconds", "How long a pass took.")
+        self._reaction_time = self._histogram(
+            "reaction_seconds", "From seeing new demand to the end of the patch for it."
+        )
+        self._patches = self._counter("patches", "Scale patches, by result.", "result")
+        self._reverts = self._counter("reverted_writes", "Our writes that another writer undid.")
+        self._requests = self._counter(
+            "api_requests", "Requests to the API server.", "method", "resource", "code"
+        )
+        for result in PATCH_RESULTS:  # A counter that starts at 1 shows no increase.
+            self._patches.labels(result)
+        self.registry.register(self)
+
+    def on_event(self, event: "Event") -> None:
+        if event.kind in PATCH_RESULTS:
+            self._patches.labels(event.kind).inc()
+        elif event.kind == "reverted":
+            self._reverts.inc()
+
+    def on_request(self, method: str, resource: str, status: int | None) -> None:
+        self._requests.labels(method, resource, status or "none").inc()
+
+    def on_pass(self, view: "View", seconds: float, unmet_demand_age: float) -> None:
+        now = self._clock()
+        self._view = view
+        self._unmet_since = now - unmet_demand_age if unmet_demand_age > 0 else None
+        self._last_pass.set(now)
+        self._pass_time.observe(seconds)
+
+    def on_reaction(self, seconds: float) -> None:
+        self._reaction_time.observe(seconds)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        now, view, unmet_since = self._clock(), self._view, self._unmet_since
+        yield GaugeMetricFamily(
+            PREFIX + "unmet_demand_age_seconds",
+            "How long some demand has been waiting; 0 if none is.",
+            value=0 if unmet_since is None else now - unmet_since,
+        )
+        desired = _by_group("desired_pods", "Pods that the RayCluster asks for.")
+        running = _by_group("running_pods", "Live pods whose Ray container runs.")
+        waiting = _by_group("waiting_pods", "Pods that do not run yet, by reason.", "reason")
+        back_off = _by_group("back_off_seconds", "Time until the group is tried again; else 0.")
+        if view is not None:
+            running_pods = Tally(pod.group for pod in view.live.values() if pod.running)
+            for name, group in view.snapshot.cluster.groups.items():
+                desired.add_metric([name], group.desired_pods)
+                running.add_metric([name], running_pods[name])
+                waits = view.waits.get(name, Tally())
+                for reason in WaitReason:
+                    count = sum(pods for wait, pods in waits.items() if wait.reason is reason)
+                    waiting.add_metric([name, reason.value], count)
+                until = view.back_offs[name].until if name in view.back_offs else now
+                back_off.add_metric([name], max(until - now, 0))
+        yield from (desired, running, waiting, back_off)
+
+    def _counter(self, name: str, summary: str, *labels: str) -> Counter:
+        return Counter(PREFIX + name, summary, labels, registry=self.registry)
+
+    def _histogram(self, name: str, summary: str) -> Histogram:
+        return Histogram(PREFIX + name, summary, buckets=_SECONDS, registry=self.registry)
+
+
+def _by_group(name: str, summary: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(PREFIX + name, summary, labels=("group", *labels))
