@@ -1,0 +1,57 @@
+"""Refusals, with the Status bodies that kube-apiserver gives them."""
+
+from kuberay_provider.sandbox.admin import Object
+
+_REASONS = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    403: "Forbidden",
+    404: "NotFound",
+    405: "MethodNotAllowed",
+    409: "Conflict",
+    410: "Expired",
+    413: "RequestEntityTooLarge",
+    415: "UnsupportedMediaType",
+    422: "Invalid",
+    429: "TooManyRequests",
+    503: "ServiceUnavailable",
+}
+
+
+class Refusal(Exception):
+    def __init__(
+        self, code: int, message: str, *, reason: str = "", details: Object | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.body: Object = {
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": message,
+            "reason": reason or _REASONS.get(code, "InternalError"),
+            "code": code,
+        }
+        if details is not None:
+            self.body["details"] = details
+
+
+def about(code: int, resource: str, name: str, problem: str, reason: str = "") -> Refusal:
+    """`resource` carries its API group, as in "rayclusters.ray.io"."""
+    kind, _, group = resource.partition(".")
+    details = {key: v for key, v in {"name": name, "group": group, "kind": kind}.items() if v}
+    subject = f'{resource} "{name}"' if name else resource
+    return Refusal(code, f"{subject} {problem}", reason=reason, details=details)
+
+
+def conflict(resource: str, name: str, problem: str) -> Refusal:
+    return Refusal(409, f'Operation cannot be fulfilled on {resource} "{name}": {problem}')
+
+
+def invalid(document: Object, field: str, problem: str) -> Refusal:
+    """A schema violation. Unlike a patch that does not apply, it has `causes`."""
+    kind, name = document["kind"], document["metadata"].get("name", "")
+    causes = [{"reason": "FieldValueInvalid", "message": problem, "field": field}]
+    details = {"name": name, "kind": kind, "causes": causes}
+    return Refusal(422, f'{kind} "{name}" is invalid: {field}: {problem}', details=details)

@@ -1,0 +1,91 @@
+"""A threaded HTTP/1.1 server on loopback, for the embedded API server and the relay.
+
+Closing it also ends the connections that are open, so that no watch outlives it.
+"""
+
+import contextlib
+import select
+import socket
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+_JSON = {"Content-Type": "application/json"}
+
+
+class Exchange(BaseHTTPRequestHandler):
+    """One request, and the means to answer it."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # or each small reply waits 40 ms for a delayed ACK
+    server: "LoopbackServer"
+    body: bytes
+
+    def do_GET(self) -> None:
+        self.body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        self.server.answer(self)
+
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Say nothing: the terminal belongs to the demo or the test."""
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def reply(self, status: int, body: bytes, headers: Mapping[str, str] = _JSON) -> None:
+        self.begin(status, {**headers, "Content-Length": str(len(body))})
+        self.wfile.write(body)
+
+    def begin_stream(self) -> None:
+        self.begin(200, {**_JSON, "Transfer-Encoding": "chunked"})
+
+    def send_chunk(self, data: bytes) -> None:
+        """An empty chunk ends the stream."""
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def client_left(self, wait: float = 0.0) -> bool:
+        # A client that awaits a reply sends nothing, so anything to read is the end of file.
+        poll = select.poll()
+        poll.register(self.connection, select.POLLIN)
+        return bool(poll.poll(wait * 1000))
+
+
+class LoopbackServer(ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, answer: Callable[[Exchange], None]) -> None:
+        super().__init__(("127.0.0.1", 0), Exchange)
+        self.answer = answer
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self._connections: set[socket.socket] = set()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._connections.add(request)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        self._connections.discard(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):  # a client may leave at any time
+            super().handle_error(request, client_address)
+
+    def drop_connections(self) -> None:
+        for connection in self._connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+        self.drop_connections()

@@ -1,0 +1,107 @@
+"""What the embedded API server and the real one have in common, so that a test can take either."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import yaml
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.sandbox.admin import Admin
+
+Role = Literal["sidecar", "admin"]
+_Server = TypeVar("_Server", bound="ApiServer")
+
+# The Role that KubeRay gives its autoscaler sidecar, as "<verb> <resource>".
+SIDECAR_PERMISSIONS = frozenset(
+    {
+        "get pods",
+        "list pods",
+        "watch pods",
+        "patch pods",
+        "patch pods/resize",
+        "get rayclusters",
+        "patch rayclusters",
+    }
+)
+QUOTA_MESSAGE = "exceeded quota: sandbox, requested: pods=1, limited: pods=0"
+
+
+class ApiServer(ABC):
+    """A context manager. `url` is on loopback; `token` and `admin` may do anything."""
+
+    url: str
+    token: str
+    ca_file: str | None = None
+    admin: Admin
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def add_user(self, namespace: str, permissions: Collection[str]) -> str:
+        """The token of a new user who may do just that, and only in that namespace."""
+
+    @abstractmethod
+    def refuse_pods(self, namespace: str, group: str) -> None:
+        """Refuse to create that worker group's pods, as an exhausted quota does."""
+
+    @abstractmethod
+    def admit_pods(self, namespace: str, group: str) -> None:
+        """Undo `refuse_pods`."""
+
+    def token_for(
+        self, namespace: str, role: Role = "sidecar", without: Collection[str] = ()
+    ) -> str:
+        """`without` takes permissions from the sidecar's Role, such as ["watch pods"]."""
+        if unknown := set(without) - SIDECAR_PERMISSIONS:
+            choices = ", ".join(sorted(SIDECAR_PERMISSIONS))
+            raise ProviderError(f"the sidecar's Role has no {min(unknown)!r}: use one of {choices}")
+        if role == "admin":
+            return self.token
+        return self.add_user(namespace, SIDECAR_PERMISSIONS - set(without))
+
+    def write_kubeconfig(
+        self,
+        path: str | Path,
+        namespace: str = "default",
+        *,
+        role: Role = "sidecar",
+        without: Collection[str] = (),
+    ) -> Path:
+        token = self.token_for(namespace, role, without)
+        return write_kubeconfig(path, self.url, token, namespace, self.ca_file)
+
+    def __enter__(self: _Server) -> _Server:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def write_kubeconfig(
+    path: str | Path, url: str, token: str, namespace: str, ca_file: str | None = None
+) -> Path:
+    cluster = {"server": url} | ({"certificate-authority": ca_file} if ca_file else {})
+    context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "sandbox",
+        "clusters": [{"name": "sandbox", "cluster": cluster}],
+        "users": [{"name": "sandbox", "user": {"token": token}}],
+        "contexts": [{"name": "sandbox", "context": context}],
+    }
+    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        yaml.safe_dump(config, file)
+    return Path(path)
