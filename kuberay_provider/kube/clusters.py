@@ -1,0 +1,38 @@
+"""Reads and writes of one RayCluster."""
+
+from typing import Any
+
+import msgspec
+
+from kuberay_provider.kube.client import ApiClient
+from kuberay_provider.kube.paths import raycluster_path
+from kuberay_provider.objects.raycluster import FIELD_MANAGER, RayCluster, parse_raycluster
+
+JSON_PATCH = "application/json-patch+json"
+
+
+class ClusterApi:
+    def __init__(self, client: ApiClient, namespace: str, name: str) -> None:
+        self.client = client
+        self.namespace = namespace
+        self.name = name
+        self.path = raycluster_path(namespace, name)
+        self._last: tuple[bytes, RayCluster] | None = None
+
+    def get(self) -> RayCluster:
+        return self.client.fetch(self._decode, "GET", self.path)
+
+    def patch(self, operations: list[dict[str, Any]]) -> RayCluster:
+        """Apply a JSON patch. It may be sent twice, so the caller must guard it."""
+        params = {"fieldManager": FIELD_MANAGER}
+        return self.client.fetch(self._decode, "PATCH", self.path, params, operations, JSON_PATCH)
+
+    def _decode(self, content: bytes) -> RayCluster:
+        # At rest every reply is the same as the last.
+        last = self._last
+        if last is None or last[0] != content:
+            try:
+                last = self._last = content, parse_raycluster(msgspec.json.decode(content))
+            except (KeyError, TypeError, AttributeError) as error:
+                raise msgspec.DecodeError(f"not a RayCluster: {error!r}") from None
+        return last[1]

@@ -1,0 +1,139 @@
+"""What can go wrong with a request, each as one line that names the cause and the fix.
+
+An error is `passing` if the same request may well succeed a moment later.
+"""
+
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.kube.paths import Target
+from kuberay_provider.kube.text import one_line
+
+_WRITES = ("create", "update", "patch", "delete")
+_CHECK_SERVER = "check its address, the network and the server's health"
+
+
+class ApiError(ProviderError):
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        *,
+        passing: bool = False,
+        retry_after: float = 0.0,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.passing = passing
+        self.retry_after = retry_after
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Forbidden(ApiError):
+    pass
+
+
+class Unauthorized(ApiError):
+    pass
+
+
+class Rejected(ApiError):
+    """A refused write. A failed guard has no causes; a schema violation has some."""
+
+    def __init__(self, message: str, status: int | None = 422, *, has_causes: bool = False) -> None:
+        super().__init__(message, status)
+        self.has_causes = has_causes
+
+
+class Status(msgspec.Struct):
+    """The body of a refusal, and of a watch's ERROR event."""
+
+    code: int = 0
+    message: str = ""
+    details: dict[str, Any] | None = None
+
+
+def refusal(verb: str, target: Target, status: int, body: bytes, retry_after: float) -> ApiError:
+    """The error for a reply whose status is not a success."""
+    try:
+        reply = msgspec.json.decode(body, type=Status)
+    except (msgspec.DecodeError, UnicodeError):
+        reply = Status(message=body[:200].decode(errors="replace"))
+    said, details = one_line(reply.message) or "no reason given", reply.details or {}
+    failed = f"cannot {verb} {target} (HTTP {status}: {said})"
+    if status == 401:
+        fix = "log in again, or check the token or client certificate"
+        return Unauthorized(f"the API server does not accept our credentials (401): {fix}", status)
+    if status == 403:
+        fix = f"grant {verb!r} on {target.resource} in a Role bound to this user"
+        if "admission webhook" in said or "ValidatingAdmissionPolicy" in said:
+            fix = "change that admission rule to allow it"
+        return Forbidden(f"permission denied: {failed}: {fix}", status)
+    if status == 404:
+        return NotFound(_missing(target, named=bool(details.get("name")) or '"' in said), status)
+    if status in (409, 413, 422) and verb in _WRITES:
+        return Rejected(failed, status, has_causes=bool(details.get("causes")))
+    if status in (408, 429) or status >= 500:
+        message = f"{failed}: try again, or check the API server's load and health"
+        return ApiError(message, status, passing=True, retry_after=retry_after)
+    return ApiError(failed, status)
+
+
+def _missing(target: Target, *, named: bool) -> str:
+    if target.resource != "rayclusters":
+        return f"{target} not found: check the name and the namespace"
+    # The server names the object only if it knows the kind.
+    if named:
+        return (
+            f"RayCluster {target.name!r} not found in namespace {target.namespace!r}: check the "
+            "name and the namespace with 'kubectl get rayclusters -A'"
+        )
+    return (
+        f"cannot find RayCluster {target.name!r}, since the API server has no RayCluster CRD of "
+        "this version: install KubeRay, or check the context and KUBERAY_CRD_VER"
+    )
+
+
+def unreachable(server: str, error: BaseException) -> ApiError:
+    """The error for a request that got no whole reply."""
+    *_, root = _causes(error)
+    if isinstance(root, ssl.SSLCertVerificationError):
+        return ApiError(
+            f"cannot verify the TLS certificate of {server} ({one_line(root.verify_message)}): "
+            "check the kubeconfig's certificate-authority, or RAY_KUBERAY_CA_CERT_PATH"
+        )
+    if isinstance(root, ssl.SSLError) and not _is_hang_up(root):
+        return ApiError(
+            f"TLS with {server} failed ({one_line(root)}): check that it serves https, and "
+            "check the CA file and the client certificate"
+        )
+    why = one_line(getattr(root, "strerror", None) or root)
+    message = f"cannot reach the API server at {server} ({why}): {_CHECK_SERVER}"
+    return ApiError(message, passing=True)
+
+
+def garbled(server: str, error: Exception) -> ApiError:
+    message = f"the reply from {server} is cut short or is not what Kubernetes sends"
+    return ApiError(f"{message} ({one_line(error)}): {_CHECK_SERVER}", passing=True)
+
+
+def _is_hang_up(error: ssl.SSLError) -> bool:
+    return isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Unwrap requests and urllib3, down to the first error that Python itself raised."""
+    cause: BaseException | None = error
+    while cause is not None:
+        yield cause
+        if not type(cause).__module__.startswith(("requests", "urllib3")):
+            return
+        wrapped = (part for part in cause.args if isinstance(part, BaseException))
+        cause = cause.__cause__ or next(wrapped, cause.__context__)

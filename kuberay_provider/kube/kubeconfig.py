@@ -1,0 +1,126 @@
+"""Credentials from kubeconfig files, read by the `kubernetes` package, which is slow to import."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from kuberay_provider.kube.credentials import RELOAD_S, Credentials, CredentialsError
+from kuberay_provider.kube.text import one_line
+
+
+class Kubeconfig:
+    """Loads one context of `paths`, a list such as KUBECONFIG holds."""
+
+    def __init__(self, paths: str, context: str | None) -> None:
+        self._paths = paths
+        self._context = context
+
+    def __call__(self) -> Credentials:
+        try:
+            from kubernetes.config import kube_config
+        except ImportError:
+            raise self._error("the 'kubernetes' package is missing", "install it") from None
+        try:
+            return self._load(kube_config)
+        except CredentialsError:
+            raise
+        except yaml.YAMLError as error:
+            # Its own message quotes the line, which may hold a token.
+            mark = getattr(error, "problem_mark", None)
+            raise self._error(f"bad YAML at line {mark.line + 1}" if mark else "bad YAML") from None
+        except (kube_config.ConfigException, OSError) as error:
+            # Past " in ", the library's messages quote whole entries, tokens and all.
+            raise self._error(one_line(str(error).partition(" in ")[0])) from None
+        except Exception:  # the library checks no types, so a wrong shape raises anything
+            raise self._error("it does not have the shape of a kubeconfig") from None
+
+    def _load(self, kube_config: Any) -> Credentials:
+        files = kube_config.KubeConfigMerger(self._paths)
+        if files.config is None:
+            raise self._error("no such file", "point --kubeconfig or KUBECONFIG at one")
+        # Chosen once, so that `kubectl config use-context` cannot move us to another cluster.
+        self._context = self._choose_context(files)
+        loader = kube_config.KubeConfigLoader(files.config, self._context, config_base_path=None)
+        found = SimpleNamespace(api_key={})
+        with _logged_errors(kube_config.__file__) as plugin_errors:
+            loader.load_and_set(found)
+        if plugin_errors:
+            why = f"its exec plugin failed ({one_line(plugin_errors[0])})"
+            raise self._error(why, "install the plugin, or log in again")
+        expiry = getattr(loader, "expiry", None)
+        return self._credentials(
+            vars(found),
+            namespace=loader.current_context["context"].get("namespace") or "default",
+            # An exec plugin can take seconds, so its token is kept for as long as it lasts.
+            good_for_s=max(expiry.timestamp() - time.time() - RELOAD_S, 0) if expiry else RELOAD_S,
+        )
+
+    def _choose_context(self, files: Any) -> str:
+        # As in kubectl, the first file to name a current context wins; in the library, the last.
+        current = (config.get("current-context") for config in files.config_files.values())
+        context = self._context or next(filter(None, current), None)
+        known = [entry["name"] for entry in files.config.value["contexts"]]
+        if context not in known:
+            why = f"it has no context {context!r}" if context else "it has no current context"
+            raise self._error(why, f"pass --context with one of {one_line(known)}")
+        return str(context)
+
+    def _credentials(self, found: dict[str, Any], namespace: str, good_for_s: float) -> Credentials:
+        server = found.get("host", "")
+        if "://" not in server or urlsplit(server).scheme not in ("http", "https"):
+            raise self._error("its server is not an http:// or https:// address")
+        authorization = next(iter(found["api_key"].values()), None)
+        certificate, key = found.get("cert_file"), found.get("key_file")
+        return Credentials(
+            server=server,
+            authorization=authorization.strip() if authorization else None,
+            verify=found.get("verify_ssl", True) and (found.get("ssl_ca_cert") or True),
+            client_certificate=(certificate, key or certificate) if certificate else None,
+            namespace=namespace,
+            tls_server_name=found.get("tls_server_name"),
+            proxy=found.get("proxy"),
+            good_for_s=good_for_s,
+        )
+
+    def _error(
+        self, why: str, fix: str = "check it with 'kubectl config view'"
+    ) -> CredentialsError:
+        return CredentialsError(f"cannot use kubeconfig {self._paths!r}: {why}: {fix}")
+
+
+def default_path() -> str:
+    path = os.path.expanduser("~/.kube/config")
+    if not os.path.exists(path):
+        raise CredentialsError(
+            "found no Kubernetes credentials (no KUBECONFIG, service account or ~/.kube/config): "
+            "pass --kubeconfig, or set KUBECONFIG"
+        )
+    return path
+
+
+@contextmanager
+def _logged_errors(source_file: str) -> Iterator[list[str]]:
+    """Take what `source_file` logs. The library only logs a failed plugin, and goes on unnamed."""
+    messages: list[str] = []
+
+    def take(record: logging.LogRecord) -> bool:
+        if record.pathname == source_file:
+            messages.append(record.getMessage())
+        return record.pathname != source_file
+
+    # Without a handler, its call of logging.error() would configure the root logger.
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    root.addFilter(take)
+    try:
+        yield messages
+    finally:
+        root.removeFilter(take)
+        root.removeHandler(handler)

@@ -1,0 +1,90 @@
+"""A pod's JSON as a `Pod`.
+
+Only a head or worker with a group label counts. Ray's container is the first of the spec, and is
+found by name among the statuses, whose order differs.
+"""
+
+import sys
+from typing import Any
+
+import msgspec
+
+from kuberay_provider.kube.pod_schema import ContainerStatus, Labels, PodJson
+from kuberay_provider.kube.pod_waits import why_waiting
+from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KIND_LABEL, WORKER, Pod
+
+_KINDS = {HEAD: HEAD, WORKER: WORKER}
+_RESIZE_ANNOTATION = "ray.io/ippr-status"
+_RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
+
+decode_pod_json = msgspec.json.Decoder(PodJson).decode
+
+
+def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
+    """With `whole`, the same pod's JSON, the result has `resize_detail`."""
+    metadata, status = fields.metadata, fields.status
+    labels = metadata.labels
+    if labels is None or not labels.group or labels.kind not in _KINDS:
+        return None
+    ray = _ray_container(fields)
+    finished = status.phase in ("Failed", "Succeeded") or bool(
+        ray and ray.state.terminated and fields.spec.restart_policy == "Never"
+    )
+    created, deadline = metadata.creation_timestamp, metadata.deletion_timestamp
+    created_at = created.timestamp() if created else 0.0
+    started_at = None
+    if ray and (running := ray.state.running) and not finished:
+        started_at = running.started_at.timestamp() if running.started_at else created_at
+    keep = metadata.annotations.keep if metadata.annotations else ""
+    return Pod(
+        name=metadata.name,
+        group=sys.intern(labels.group),
+        kind=_KINDS[labels.kind],
+        replica=labels.replica or labels.gke_replica or None,
+        ip=status.pod_ip or None,
+        created_at=created_at,
+        deletion_deadline=deadline.timestamp() if deadline else None,
+        finished=finished,
+        started_at=started_at,
+        restarts=ray.restart_count if ray else 0,
+        wait=None if finished or started_at is not None else why_waiting(fields, ray),
+        keep=keep.strip().lower() in ("true", "1", "yes"),
+        resize_detail=None if whole is None else _resize_detail(msgspec.json.decode(whole), labels),
+    )
+
+
+def _ray_container(pod: PodJson) -> ContainerStatus | None:
+    if pod.spec.containers:
+        for status in pod.status.container_statuses or ():
+            if status.name == pod.spec.containers[0].name:
+                return status
+    return None
+
+
+def _resize_detail(pod: dict[str, Any], labels: Labels) -> dict[str, Any]:
+    """The pod, trimmed to what Ray's in-place resize reads."""
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    containers = (pod.get("spec") or {}).get("containers") or ()
+    return {
+        "metadata": {
+            **_only(metadata, "name", "deletionTimestamp"),
+            "labels": {KIND_LABEL: labels.kind, GROUP_LABEL: labels.group},
+            "annotations": _only(metadata.get("annotations") or {}, _RESIZE_ANNOTATION),
+        },
+        "spec": {"containers": [_only(ray, "name", "resources") for ray in containers[:1]]},
+        "status": {
+            "containerStatuses": [
+                _only(container, "name", "resources")
+                for container in status.get("containerStatuses") or ()
+            ],
+            "conditions": [
+                _only(condition, "type", "status", "reason", "message")
+                for condition in status.get("conditions") or ()
+                if condition.get("type") in _RESIZE_CONDITIONS
+            ],
+        },
+    }
+
+
+def _only(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: fields[key] for key in keys if fields.get(key) is not None}

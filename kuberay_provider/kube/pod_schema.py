@@ -1,0 +1,83 @@
+"""The fields of a pod's JSON that we read. The decoder skips the rest without building it."""
+
+from datetime import datetime
+
+import msgspec
+
+from kuberay_provider.objects import pod
+
+
+class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class Labels(Fields, frozen=True):
+    group: str = msgspec.field(default="", name=pod.GROUP_LABEL)
+    kind: str = msgspec.field(default="", name=pod.KIND_LABEL)
+    replica: str = msgspec.field(default="", name=pod.REPLICA_LABEL)
+    gke_replica: str = msgspec.field(default="", name=pod.GKE_REPLICA_LABEL)
+
+
+class Annotations(Fields, frozen=True):
+    keep: str = msgspec.field(default="", name=pod.KEEP_ANNOTATION)
+
+
+class Metadata(Fields, frozen=True):
+    name: str = ""  # a watch's bookmark has none
+    resource_version: str = ""
+    labels: Labels | None = None
+    annotations: Annotations | None = None
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None  # the end of the grace period
+
+
+class Named(Fields, frozen=True):
+    name: str = ""
+
+
+class Spec(Fields, frozen=True):
+    containers: tuple[Named, ...] | None = None
+    restart_policy: str = "Always"
+    scheduling_gates: tuple[Named, ...] | None = None
+
+
+class StateDetail(Fields, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    started_at: datetime | None = None
+
+
+class State(Fields, frozen=True):
+    waiting: StateDetail | None = None
+    running: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Fields, frozen=True):
+    name: str = ""
+    state: State = State()
+    last_state: State = State()
+    restart_count: int = 0
+
+
+class Condition(Fields, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = ""
+    pod_ip: str | None = msgspec.field(default=None, name="podIP")
+    container_statuses: tuple[ContainerStatus, ...] | None = None
+    # Decoded only for the few pods that wait.
+    conditions: msgspec.Raw = msgspec.Raw(b"null")
+    init_container_statuses: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class PodJson(Fields, frozen=True):
+    metadata: Metadata
+    spec: Spec = Spec()
+    status: PodStatus = msgspec.field(default_factory=PodStatus)

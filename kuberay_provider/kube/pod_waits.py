@@ -1,0 +1,95 @@
+"""Why Ray's container does not run, in the words of the scheduler or the kubelet.
+
+A failure outranks progress. Containers other than Ray's count only if they are init containers,
+since only those hold it up.
+"""
+
+from functools import lru_cache
+
+import msgspec
+
+from kuberay_provider.kube.pod_schema import Condition, ContainerStatus, PodJson, StateDetail
+from kuberay_provider.kube.text import one_line
+from kuberay_provider.objects.pod import Wait, WaitReason
+
+_PULL_FAILURES = {
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "ImageInspectError",
+    "InvalidImageName",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+}
+_START_FAILURES = {
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+    "PreCreateHookError",
+    "PreStartHookError",
+    "PostStartHookError",
+}
+# A pod's status never says "pulling", but that is where a container spends these states.
+_BEING_CREATED = {"ContainerCreating", "PodInitializing"}
+
+_decode_conditions = msgspec.json.Decoder(list[Condition] | None).decode
+_decode_statuses = msgspec.json.Decoder(list[ContainerStatus] | None).decode
+
+
+def why_waiting(pod: PodJson, ray: ContainerStatus | None) -> Wait:
+    return _before_scheduling(pod) or _on_its_node(pod, ray)
+
+
+def _before_scheduling(pod: PodJson) -> Wait | None:
+    if gates := pod.spec.scheduling_gates:
+        return _wait(WaitReason.GATED, "held by " + ", ".join(gate.name for gate in gates))
+    for condition in _decode_conditions(pod.status.conditions) or ():
+        if condition.type == "PodScheduled" and condition.status == "False":
+            gated = condition.reason == "SchedulingGated"
+            return _wait(WaitReason.GATED if gated else WaitReason.UNSCHEDULABLE, condition.message)
+    return None
+
+
+def _on_its_node(pod: PodJson, ray: ContainerStatus | None) -> Wait:
+    inits = _decode_statuses(pod.status.init_container_statuses) or []
+    for init in inits:
+        if failure := _failure(init, f"init container {init.name}: "):
+            return failure
+    if ray and (failure := _failure(ray, "")):
+        return failure
+    if running := [init.name for init in inits if init.state.running]:
+        return _wait(WaitReason.STARTING, f"init container {running[-1]} is running")
+    for container in (*inits, ray) if ray else inits:
+        if (waiting := container.state.waiting) and waiting.reason in _BEING_CREATED:
+            return _wait(WaitReason.PULLING, _words(waiting))
+    return _wait(
+        WaitReason.STARTING, _words(ray.state.waiting) if ray and ray.state.waiting else ""
+    )
+
+
+def _failure(container: ContainerStatus, prefix: str) -> Wait | None:
+    waiting, ended = container.state.waiting, container.state.terminated
+    if waiting and waiting.reason in _PULL_FAILURES:
+        return _wait(WaitReason.PULL_FAILING, prefix + _words(waiting))
+    if waiting and waiting.reason in _START_FAILURES:
+        last = container.last_state.terminated
+        after = f" (last {_exit(last)})" if last else ""
+        return _wait(WaitReason.CRASH_LOOPING, prefix + _words(waiting) + after)
+    # Between a crash and the back-off that follows it. One crash is not yet a loop.
+    if ended and ended.exit_code != 0 and container.restart_count > 0:
+        return _wait(WaitReason.CRASH_LOOPING, prefix + _exit(ended))
+    return None
+
+
+def _words(state: StateDetail) -> str:
+    return ": ".join(filter(None, (state.reason, state.message)))
+
+
+def _exit(ended: StateDetail) -> str:
+    return f"exit code {ended.exit_code}" + (f", {ended.reason}" if ended.reason else "")
+
+
+@lru_cache(maxsize=256)  # thousands of pods wait for the same reason, and share one value
+def _wait(reason: WaitReason, message: str) -> Wait:
+    return Wait(reason, one_line(message))

@@ -1,0 +1,149 @@
+"""One try of one request, over kept-alive connections, with credentials that stay current.
+
+Only the proxy variables are taken from the environment: REQUESTS_CA_BUNDLE and .netrc are meant
+for other servers. Redirects are not followed, so a token goes nowhere else.
+"""
+
+import ipaddress
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+
+from kuberay_provider import __version__
+from kuberay_provider.kube.credentials import Credentials, CredentialsError, LoadCredentials
+from kuberay_provider.kube.errors import unreachable
+
+CONNECT_TIMEOUT_S = 5.0
+_CHUNK_BYTES = 1 << 18
+_NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError)  # requests' errors are OSErrors
+_HEADERS = {
+    "Accept": "application/json",
+    # Inside a cluster, gzip costs both sides more time than it saves.
+    "Accept-Encoding": "identity",
+    "User-Agent": f"kuberay-provider/{__version__}",
+}
+
+
+class Reply:
+    """A response whose body is yet to be read, by a deadline."""
+
+    def __init__(self, response: requests.Response, server: str, deadline: float) -> None:
+        self.status = response.status_code
+        self.headers = response.headers
+        self._response = response
+        self._server = server
+        self._deadline = deadline
+        self._closing = threading.Lock()
+
+    def chunks(self) -> Iterator[bytes]:
+        """The body as it arrives. A socket's own timeout would let a trickle go on for ever."""
+        try:
+            for chunk in self._arrivals():
+                if time.monotonic() > self._deadline:
+                    raise TimeoutError("timed out")
+                yield chunk
+        except _NETWORK_ERRORS as error:
+            raise unreachable(self._server, error) from None
+        finally:
+            self.close()
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks())
+
+    def interrupt(self) -> None:
+        """End another thread's wait in `chunks`. Closing the response would wait for that thread."""
+        with self._closing, suppress(OSError, ValueError, AttributeError):
+            descriptor = self._response.raw.fileno()
+            with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with self._closing:
+            self._response.close()
+
+    def _arrivals(self) -> Iterator[bytes]:
+        raw: Any = self._response.raw
+        if raw.chunked or not hasattr(raw, "read1"):  # read1 is new in urllib3 2.2
+            return iter(raw.stream(_CHUNK_BYTES, decode_content=True))
+        return iter(lambda: raw.read1(_CHUNK_BYTES, decode_content=True), b"")
+
+
+class Transport:
+    def __init__(self, load: LoadCredentials, clock: Callable[[], float] = time.monotonic) -> None:
+        self._load = load
+        self._clock = clock
+        self._loading = threading.Lock()
+        self._adapter = requests.adapters.HTTPAdapter()
+        self._adopt(load())
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout_s: float,
+    ) -> Reply:
+        with self._loading:
+            if self._clock() >= self._reload_at:
+                # What we hold may outlast a file that is being replaced. If not, a 401 says so.
+                with suppress(CredentialsError):
+                    self._adopt(self._load())
+            credentials, proxies = self.credentials, self._proxies
+        headers = {**_HEADERS, **headers}
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
+        deadline = time.monotonic() + timeout_s
+        try:
+            request = requests.PreparedRequest()
+            request.prepare(method, credentials.server + path, headers, data=body, params=params)
+            response = self._adapter.send(
+                request,
+                stream=True,
+                timeout=(min(CONNECT_TIMEOUT_S, timeout_s), timeout_s),
+                verify=credentials.verify,
+                cert=credentials.client_certificate,
+                proxies=proxies,
+            )
+        except _NETWORK_ERRORS as error:
+            raise unreachable(credentials.server, error) from None
+        return Reply(response, credentials.server, deadline)
+
+    def reload_credentials(self) -> None:
+        with self._loading:
+            self._adopt(self._load())
+        self.close()  # an open connection goes on with the old client certificate
+
+    def close(self) -> None:
+        self._adapter.close()
+
+    def _adopt(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self._reload_at = self._clock() + credentials.good_for_s
+        self._proxies = _proxies(credentials)
+        if credentials.tls_server_name:
+            pool_options = self._adapter.poolmanager.connection_pool_kw
+            pool_options["server_hostname"] = credentials.tls_server_name
+
+
+def _proxies(credentials: Credentials) -> dict[str, str]:
+    if credentials.proxy:
+        return {"all": credentials.proxy}
+    if _is_loopback(urlsplit(credentials.server).hostname or ""):  # as in kubectl
+        return {}
+    return dict(requests.utils.get_environ_proxies(credentials.server))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
