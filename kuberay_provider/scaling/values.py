@@ -33,6 +33,7 @@ class Intent:
 
     awaited: Mapping[str, int] = field(default_factory=dict)  # pods that have not appeared
     leaving: frozenset[str] = frozenset()
+    cancelled: Mapping[str, int] = field(default_factory=dict)  # replacements not wanted
     withdrawn: frozenset[str] = frozenset()  # groups whose missing pods are wanted no more
     why: Mapping[str, str] = field(default_factory=dict)  # by group, for the log
 

@@ -1,0 +1,60 @@
+"""A group that failed to give capacity rests: 5 minutes, doubling to 30."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from kuberay_provider.objects.pod import Pod, Wait, WaitReason
+from kuberay_provider.scaling.census import Census
+
+FIRST_S = 300.0
+LONGEST_S = 1800.0
+
+
+@dataclass(frozen=True)
+class BackOff:
+    until: float
+    wait: Wait
+    length: float = FIRST_S
+
+    @property
+    def blocks_operator(self) -> bool:
+        """A refused pod ends the operator's pass, so the group is not even a last resort."""
+        return self.wait.reason is WaitReason.NEVER_CREATED
+
+
+BackOffs = Mapping[str, BackOff]
+
+
+def begin(back_offs: BackOffs, group: str, wait: Wait, now: float) -> BackOffs:
+    last = back_offs.get(group)
+    if last is None:
+        length = FIRST_S
+    else:
+        length = last.length if now < last.until else min(2 * last.length, LONGEST_S)
+    return {**back_offs, group: BackOff(now + length, wait, length)}
+
+
+def observe(
+    back_offs: BackOffs,
+    census: Mapping[str, Census],
+    appeared: Iterable[Pod],
+    started: Iterable[Pod],
+    now: float,
+) -> BackOffs:
+    """Clear a group once it gives capacity. One that merely expired is kept for the doubling."""
+    # A crash-looping container starts again and again, which proves nothing.
+    starting = {pod.group for pod in started if not pod.restarts}
+    # Under a quota the first few pods appear and start, while the rest are still refused.
+    whole = {pod.group for pod in appeared if pod.group in census}
+    whole = {group for group in whole if not census[group].never_created}
+    return {
+        group: back_off
+        for group, back_off in back_offs.items()
+        if group in census
+        and group not in (whole if back_off.blocks_operator else starting)
+        and now < back_off.until + 2 * LONGEST_S
+    }
+
+
+def active(back_offs: BackOffs, now: float) -> BackOffs:
+    return {group: back_off for group, back_off in back_offs.items() if now < back_off.until}

@@ -1,0 +1,113 @@
+"""All that one iteration leaves for the next. It is bounded by the groups and pods that exist.
+
+Losing it is safe: a new process only waits longer, or tries a group again sooner.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from kuberay_provider.objects.pod import Wait
+from kuberay_provider.scaling import backoff, creations, deletions, reverts
+from kuberay_provider.scaling.census import Census, take_census
+from kuberay_provider.scaling.events import Event
+from kuberay_provider.scaling.values import Change, Intent, Plan, Policy, Snapshot
+from kuberay_provider.scaling.waiting import why_never_created
+
+
+@dataclass(frozen=True)
+class Memory:
+    deletions: deletions.Deletions = field(default_factory=dict)
+    shortages: creations.Shortages = field(default_factory=dict)
+    back_offs: backoff.BackOffs = field(default_factory=dict)
+    writes: reverts.Writes = field(default_factory=dict)
+    withdrawing: frozenset[str] = frozenset()  # groups whose missing pods are yet to be cancelled
+    seen_named: frozenset[str] = frozenset()  # names in workersToDelete whose pods we have seen
+
+
+def observe(
+    memory: Memory, before: Snapshot, snapshot: Snapshot, census: Mapping[str, Census], now: float
+) -> Memory:
+    appeared, started = [], []
+    for name, pod in snapshot.pods.items() if snapshot.pods is not before.pods else ():
+        earlier = before.pods.get(name)
+        if earlier is None:
+            appeared.append(pod)
+        if pod.started_at is not None and (earlier is None or earlier.started_at is None):
+            started.append(pod)
+    short = {} if snapshot.cluster.halted else census
+    return replace(
+        memory,
+        deletions=deletions.observe(memory.deletions, census),
+        shortages=creations.observe(memory.shortages, short, {p.group for p in appeared}, now),
+        back_offs=backoff.observe(memory.back_offs, census, appeared, started, now),
+        withdrawing=memory.withdrawing.intersection(census),
+        seen_named=frozenset(
+            name
+            for group in snapshot.cluster.groups.values()
+            for name in group.workers_to_delete
+            if name in memory.seen_named or name in snapshot.pods or name in before.pods
+        ),
+    )
+
+
+def time_out_creation(
+    memory: Memory, snapshot: Snapshot, policies: Mapping[str, Policy], now: float
+) -> tuple[Memory, list[Event]]:
+    timeout = creations.next_timeout(memory.shortages, policies)
+    # On a lagging watch the pods may well exist.
+    if timeout is None or now < timeout[1] or not snapshot.listed:
+        return memory, []
+    group = snapshot.cluster.groups[timeout[0]]
+    memory, event = back_off(memory, group.name, why_never_created(group, snapshot.cluster), now)
+    events = [event]
+    if group.clamp(group.replicas) == group.min_replicas:
+        stop = (
+            f"group {group.name}: the operator has not created its minReplicas. If it is refused, "
+            "it reaches no later group: lower minReplicas, or lift the quota."
+        )
+        events.append(Event("notice", stop, group.name, warning=True))
+    return replace(
+        memory,
+        shortages=creations.restart(memory.shortages, now),
+        withdrawing=memory.withdrawing | {group.name},
+    ), events
+
+
+def back_off(memory: Memory, group: str, wait: Wait, now: float) -> tuple[Memory, Event]:
+    back_offs = backoff.begin(memory.back_offs, group, wait, now)
+    message = f"group {group} backs off for {back_offs[group].length / 60:g} minutes ({wait})"
+    return replace(memory, back_offs=back_offs), Event("back-off", message, group, warning=True)
+
+
+def complete(
+    memory: Memory, intent: Intent, census: Mapping[str, Census], refused: Collection[str]
+) -> Intent:
+    """Ray's intent for this iteration, with what earlier ones left undone."""
+    return replace(
+        intent,
+        awaited={group: n for group, n in intent.awaited.items() if group not in refused},
+        leaving=frozenset(memory.deletions),
+        cancelled=Counter(deletions.vanished(memory.deletions, census).values()),
+        withdrawn=intent.withdrawn | memory.withdrawing,
+    )
+
+
+def after_plan(memory: Memory, plan: Plan, census: Mapping[str, Census]) -> Memory:
+    """Spend cancellations before the write, since a write that fails may still have landed."""
+    gone = deletions.vanished(memory.deletions, census)
+    spent = {name for name, group in gone.items() if group not in plan.unsure}
+    kept = {name: entry for name, entry in memory.deletions.items() if name not in spent}
+    return replace(memory, deletions=kept)
+
+
+def after_write(
+    memory: Memory, written: Snapshot, sent: Sequence[Change], resent: set[str], now: float
+) -> Memory:
+    named = {name for change in sent for name in change.named}
+    return replace(
+        memory,
+        deletions=deletions.mark_named(memory.deletions, named),
+        shortages=creations.observe(memory.shortages, take_census(written, now), (), now),
+        writes=reverts.record(memory.writes, sent, resent, now),
+    )

@@ -1,0 +1,65 @@
+"""The replica rule: a snapshot and an intent in, the changes to write out.
+
+    replicas = clamp(ceil((live - leaving + stuck + max(awaited, owed)) / hosts))
+
+The result is absolute, so planning again after a lost reply or a lost race is harmless.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.scaling.census import Census, take_census, whole_replicas
+from kuberay_provider.scaling.values import Change, Intent, Plan, Snapshot
+
+
+def plan(
+    snapshot: Snapshot,
+    intent: Intent,
+    now: float,
+    *,
+    seen_to_go: Collection[str] = (),
+    reread: RayCluster | None = None,
+) -> Plan:
+    """`reread` is the RayCluster as it stands after a failed guard, and so newer than the pods."""
+    cluster = reread or snapshot.cluster
+    if cluster.halted:
+        return Plan()
+    changes, unsure = [], set()
+    for name, census in take_census(replace(snapshot, cluster=cluster), now).items():
+        group, first_read = census.group, snapshot.cluster.groups.get(name)
+        if group.suspended:
+            continue
+        leaving = whole_replicas(intent.leaving, census.live, group)
+        awaited = intent.awaited.get(name, 0)
+
+        unwanted = census.owed if name in intent.withdrawn else intent.cancelled.get(name, 0)
+        if first_read is None or first_read.replicas != group.replicas:
+            unwanted = 0  # Either our own write has landed, or the promise is someone else's now.
+        replicas = _replicas(census, len(leaving), awaited, unwanted)
+
+        # A name that is newer than the listing may belong to a pod that is newer too.
+        absent = set(first_read.workers_to_delete if first_read else ()).difference(snapshot.pods)
+        cleared = absent.intersection(group.workers_to_delete)
+
+        if not snapshot.listed:
+            # A lagging watch may miss new pods, and may show a pod as stuck that is long gone.
+            sure_replicas = _replicas(replace(census, stuck={}), len(leaving), awaited, 0)
+            sure_cleared = cleared.intersection(seen_to_go)
+            if (sure_replicas, sure_cleared) != (replicas, cleared):
+                unsure.add(name)
+                replicas, cleared = sure_replicas, sure_cleared
+
+        if replicas is not None or leaving or cleared:
+            changes.append(Change(group, replicas, tuple(sorted(leaving)), frozenset(cleared)))
+    return Plan(tuple(changes), frozenset(unsure))
+
+
+def _replicas(census: Census, leaving: int, awaited: int, unwanted: int) -> int | None:
+    group = census.group
+    owed = max(census.owed - unwanted, 0)
+    if not leaving and not awaited and owed == census.owed:
+        return None  # Below the live pods it harms nothing, and a write would only fight GitOps.
+    pods = len(census.live) - leaving + len(census.stuck) + max(awaited, owed)
+    replicas = group.clamp(-(-pods // group.hosts))
+    return None if replicas == group.clamp(group.replicas) else replicas

@@ -1,0 +1,78 @@
+"""Which workers may go. Ray drains before it tells the provider, so this is asked before a drain.
+
+Multi-host replicas go whole or not at all.
+"""
+
+from collections.abc import Collection, Mapping
+
+from kuberay_provider.objects.pod import HEAD, Pod
+from kuberay_provider.objects.raycluster import Group, RayCluster
+from kuberay_provider.scaling.census import replicas_of, whole_replicas, workers_by_group
+from kuberay_provider.scaling.values import Policy
+
+
+def protected(
+    live: Mapping[str, Pod],
+    cluster: RayCluster,
+    policies: Mapping[str, Policy],
+    busy: Collection[str],
+) -> set[str]:
+    """Pods that must not count as idle: kept on purpose, not ours to name, or beside a busy host."""
+    names = {name for name, pod in live.items() if pod.kind == HEAD}
+    for name, pods in workers_by_group(live.values()).items():
+        group = cluster.groups.get(name)
+        if group is None or group.suspended or cluster.halted or policies[name].scale_down_paused:
+            names.update(pods)
+            continue
+        held = [pod.name for pod in pods.values() if pod.keep]
+        if group.hosts > 1:
+            held += [name for name in pods if name in busy]
+        names |= whole_replicas(held, pods, group)
+    return names
+
+
+def unneeded_replicas(
+    pods: Mapping[str, Pod], group: Group, unneeded: Collection[str], dead: Collection[str]
+) -> list[list[Pod]]:
+    """The replicas that have no needed host, as far as minReplicas allows; and the broken ones.
+
+    A replica with a dead host goes even at the minimum, so that the operator replaces it.
+    """
+    broken, spare = [], []
+    for hosts in replicas_of(pods.values(), group):
+        if any(pod.name in dead for pod in hosts):
+            broken.append(hosts)
+        elif all(pod.name in unneeded for pod in hosts):
+            spare.append(hosts)
+    room = len(pods) - sum(map(len, broken)) - group.min_replicas * group.hosts
+    spare.sort(key=lambda hosts: sum(pod.running for pod in hosts))
+    chosen = []
+    for hosts in spare:
+        if len(hosts) <= room:
+            room -= len(hosts)
+            chosen.append(hosts)
+    return broken + chosen
+
+
+def excess_replicas(
+    pods: Mapping[str, Pod], group: Group, picked: Collection[str], kept: Collection[str]
+) -> list[list[Pod]]:
+    """The replicas above a lowered maxReplicas, starting with those of the hosts Ray `picked`."""
+    replicas = replicas_of(pods.values(), group)
+    excess = len(pods) - group.clamp(group.max_replicas) * group.hosts
+    replicas.sort(key=lambda hosts: -sum(pod.name in picked for pod in hosts))
+    chosen = []
+    for hosts in replicas:
+        wanted = any(pod.name in picked for pod in hosts)
+        if excess > 0 and wanted and not any(pod.name in kept for pod in hosts):
+            excess -= len(hosts)
+            chosen.append(hosts)
+    return chosen
+
+
+def is_dead(pod: Pod, node_started_at: float) -> bool:
+    """Whether a pod whose Ray nodes have all died still runs the container that started them.
+
+    Both times come from the clock of the pod's machine.
+    """
+    return pod.started_at is not None and (not pod.restarts or pod.started_at <= node_started_at)

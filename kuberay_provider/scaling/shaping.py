@@ -1,0 +1,65 @@
+"""Node types as Ray should see them now.
+
+Ray stops busy workers to meet a maximum and aborts its pass on an unknown type. So a group that
+must not grow is shown as exactly full, and a removed group keeps a placeholder.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from kuberay_provider.node_types import NodeType
+from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.scaling.backoff import BackOff
+from kuberay_provider.scaling.census import Census
+from kuberay_provider.scaling.explanation import Closure
+from kuberay_provider.scaling.values import Policy
+
+
+def closure(
+    census: Census, cluster: RayCluster, policy: Policy, back_off: BackOff | None
+) -> Closure | None:
+    """Why we will not write a launch for this group, if we will not."""
+    if cluster.halted:
+        return Closure("paused", "the RayCluster is suspended or being deleted")
+    if census.group.suspended:
+        return Closure("paused", "the group is suspended")
+    if policy.scale_up_paused:
+        return Closure("paused", "scale-up is paused by an annotation")
+    return backing_off(back_off) if back_off and back_off.blocks_operator else None
+
+
+def backing_off(back_off: BackOff) -> Closure:
+    until = datetime.fromtimestamp(back_off.until, timezone.utc)
+    message = f"backing off until {until:%H:%M:%S} UTC ({back_off.wait})"
+    return Closure("backing-off", message, back_off.until)
+
+
+def open_types(
+    types: Mapping[str, NodeType],
+    census: Mapping[str, Census],
+    policies: Mapping[str, Policy],
+    shown: Mapping[str, int],
+) -> dict[str, NodeType]:
+    """The types with their true limits, where Ray sees `shown` workers of each group."""
+    shaped = dict(types)
+    for name, count in shown.items():
+        if name not in census:
+            shaped.setdefault(name, NodeType(name, max_workers=count))
+    for name, counted in census.items():
+        node_type, count = types[name], shown.get(name, 0)
+        keep = count if policies[name].scale_down_paused else min(count, node_type.max_workers)
+        # A stuck pod holds a place under maxReplicas, though Ray does not see it.
+        maximum = max(node_type.max_workers - len(counted.stuck), keep)
+        shaped[name] = limited(node_type, maximum)
+    return shaped
+
+
+def as_full(node_type: NodeType, count: int) -> NodeType:
+    return limited(node_type, min(count, node_type.max_workers))
+
+
+def limited(node_type: NodeType, maximum: int) -> NodeType:
+    if maximum == node_type.max_workers:
+        return node_type
+    return replace(node_type, max_workers=maximum, min_workers=min(node_type.min_workers, maximum))

@@ -1,0 +1,105 @@
+"""One iteration's frozen picture of the cluster, and all that follows from it."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from kuberay_provider.node_types import NodeType
+from kuberay_provider.objects.pod import HEAD, Pod, Wait
+from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.scaling import shaping
+from kuberay_provider.scaling.backoff import BackOffs
+from kuberay_provider.scaling.census import Census, workers_by_group
+from kuberay_provider.scaling.explanation import Closure
+from kuberay_provider.scaling.values import Snapshot
+from kuberay_provider.scaling.waiting import waits
+from kuberay_provider.steering import Steering
+
+
+@dataclass(frozen=True)
+class View:
+    snapshot: Snapshot
+    steering: Steering
+    census: Mapping[str, Census]
+    types: Mapping[str, NodeType]  # as the spec has them
+    back_offs: BackOffs  # those in force
+    given_up: Collection[str]  # pods that are named, or still to be named
+
+    @property
+    def cluster(self) -> RayCluster:
+        return self.snapshot.cluster
+
+    @cached_property
+    def live(self) -> Mapping[str, Pod]:
+        """The pods that stay: the head and the workers of removed groups too."""
+        hidden = {name for counted in self.census.values() for name in counted.condemned}
+        hidden.update(self.given_up)
+        return {
+            name: pod
+            for name, pod in self.snapshot.pods.items()
+            if pod.deletion_deadline is None and not pod.finished and name not in hidden
+        }
+
+    @cached_property
+    def workers(self) -> Mapping[str, Mapping[str, Pod]]:
+        """The live workers of each group that has any."""
+        return workers_by_group(self.live.values())
+
+    @cached_property
+    def waits(self) -> Mapping[str, Counter[Wait]]:
+        return {name: waits(counted, self.cluster) for name, counted in self.census.items()}
+
+    @cached_property
+    def refused(self) -> Mapping[str, Closure]:
+        """The groups for which a launch is not written."""
+        policies = self.steering.policies
+        closures = {
+            name: shaping.closure(counted, self.cluster, policies[name], self.back_offs.get(name))
+            for name, counted in self.census.items()
+        }
+        return {name: closure for name, closure in closures.items() if closure}
+
+    @cached_property
+    def closed(self) -> Mapping[str, Closure]:
+        """The groups that Ray should see as full."""
+        unreadable = {
+            name: Closure("group-unusable", problem)
+            for name in self.census
+            if (problem := self.types[name].problem)
+        }
+        return {**unreadable, **self.refused}
+
+    @cached_property
+    def open_types(self) -> dict[str, NodeType]:
+        shown = {name: len(pods) for name, pods in self.workers.items()}
+        return shaping.open_types(self.types, self.census, self.steering.policies, shown)
+
+    @cached_property
+    def shaped(self) -> dict[str, NodeType]:
+        return {
+            name: shaping.as_full(node_type, len(self.workers.get(name, ())))
+            if name in self.closed
+            else node_type
+            for name, node_type in self.open_types.items()
+        }
+
+    @cached_property
+    def notices(self) -> list[str]:
+        """What is wrong with the cluster, for a person to fix."""
+        notices = list(self.steering.problems)
+        for name, counted in self.census.items():
+            if problem := self.types[name].problem:
+                notices.append(f"group {name} is unreadable, and Ray cannot grow it: {problem}")
+            if counted.group.suspended:
+                notices.append(
+                    f"group {name} is suspended. With autoscaling on, KubeRay's operator stops "
+                    "reconciling the whole cluster for that: use maxReplicas: 0 instead."
+                )
+        groups = {pod.group for pod in self.live.values() if pod.kind != HEAD}
+        notices += [
+            f"group {name} is no longer in the RayCluster, and KubeRay leaves its pods running. "
+            "Delete them once their work is done."
+            for name in sorted(groups.difference(self.census))
+        ]
+        return notices
