@@ -32,6 +32,22 @@ class AdminError(ProviderError):
         self.body = body
 
 
+def hang_up(response: requests.Response) -> None:
+    """End a streamed reply. `response.close()` would wait for the thread that is reading it."""
+    connected = getattr(response.raw.connection, "sock", None)
+    if connected is not None:
+        with contextlib.suppress(OSError):
+            socket.socket.shutdown(connected, socket.SHUT_RDWR)
+
+
+def loopback_session(url: str, ca_file: str | None) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False  # no proxy is ever the way to loopback
+    session.verify = ca_file or True
+    session.mount(url, requests.adapters.HTTPAdapter(pool_maxsize=64))
+    return session
+
+
 class Watch:
     """Yields events such as {"type": "ADDED", "object": ...} until either side ends the stream."""
 
@@ -51,10 +67,7 @@ class Watch:
 
     def close(self) -> None:
         """Safe from any thread: a reader that is waiting for an event stops."""
-        connected = getattr(self._response.raw.connection, "sock", None)
-        if connected is not None:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(connected, socket.SHUT_RDWR)
+        hang_up(self._response)
 
     def __enter__(self) -> "Watch":
         return self
@@ -75,11 +88,8 @@ class Admin:
 
     def __init__(self, url: str, token: str, ca_file: str | None = None) -> None:
         self._url = url
-        self._session = requests.Session()
-        self._session.trust_env = False  # no proxy is ever the way to loopback
-        self._session.verify = ca_file or True
+        self._session = loopback_session(url, ca_file)
         self._session.headers["Authorization"] = f"Bearer {token}"
-        self._session.mount(url, requests.adapters.HTTPAdapter(pool_maxsize=64))
 
     def create_namespace(self, name: str) -> Object:
         return self.request("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
@@ -141,6 +151,12 @@ class Admin:
             timeout=_TIMEOUT_S,
         )
         return msgspec.json.decode(_accepted(response).content, type=Object)
+
+    def responds(self, path: str) -> bool:
+        try:
+            return self._session.get(self._url + path, timeout=_TIMEOUT_S).ok
+        except OSError:
+            return False
 
     def close(self) -> None:
         self._session.close()

@@ -9,11 +9,12 @@ import msgspec
 from kuberay_provider.objects.pod import GROUP_LABEL
 from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.apiserver import reads, status
-from kuberay_provider.sandbox.apiserver.kinds import Pods, RayClusters, timestamp
+from kuberay_provider.sandbox.apiserver.kinds import Pods, RayClusters
 from kuberay_provider.sandbox.apiserver.patches import STRATEGIC_PATCH, patched
 from kuberay_provider.sandbox.apiserver.routes import Route
 from kuberay_provider.sandbox.apiserver.selectors import Selector, selector
 from kuberay_provider.sandbox.apiserver.writes import Collection
+from kuberay_provider.sandbox.builders import timestamp
 from kuberay_provider.sandbox.server import QUOTA_MESSAGE
 
 

@@ -5,7 +5,6 @@ Only the fields that scaling reads are checked. Unknown fields are kept.
 
 import re
 from collections.abc import Mapping
-from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -13,6 +12,7 @@ import msgspec
 from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.apiserver.selectors import LABEL_VALUE
 from kuberay_provider.sandbox.apiserver.status import invalid
+from kuberay_provider.sandbox.builders import timestamp
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
@@ -54,10 +54,6 @@ class _Group(msgspec.Struct, rename="camel"):
 class _ClusterSpec(msgspec.Struct, rename="camel"):
     head_group_spec: Object
     worker_group_specs: list[_Group] = []
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def without_nulls(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The objects of one kind and their recent history: what etcd and the watch cache are to Kubernetes.
+"""The objects of one kind and their recent history, as etcd and the watch cache hold them.
 
 A stored object is never changed, only replaced, so readers need no copy. Every change takes the
 next resource version. Listings of the past and watches both come from the history.

@@ -14,9 +14,10 @@ from datetime import datetime
 
 from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.apiserver import status
-from kuberay_provider.sandbox.apiserver.kinds import Kind, timestamp, without_nulls
+from kuberay_provider.sandbox.apiserver.kinds import Kind, without_nulls
 from kuberay_provider.sandbox.apiserver.patches import clone
 from kuberay_provider.sandbox.apiserver.store import Key, Store
+from kuberay_provider.sandbox.builders import timestamp
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _MAX_PREFIX = 58

@@ -1,0 +1,150 @@
+"""A real kube-apiserver with RBAC and the RayCluster CRD, and no controller or kubelet.
+
+The programs come from the directory that KUBEBUILDER_ASSETS names. The CRD is the file that
+KUBERAY_CRD names, or else a minimal one of our own. Each method returns once it has taken effect.
+"""
+
+import contextlib
+import hashlib
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import yaml
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.objects.pod import GROUP_LABEL
+from kuberay_provider.sandbox.admin import Admin, AdminError, Object
+from kuberay_provider.sandbox.apiserver.access import api_group
+from kuberay_provider.sandbox.control_plane import ControlPlane
+from kuberay_provider.sandbox.server import QUOTA_MESSAGE, ApiServer
+
+_OWN_CRD = Path(__file__).with_name("raycluster_crd.yaml")
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_PATIENCE_S = 180
+_TOKEN_LIFE_S = 7 * 24 * 3600
+
+
+class RealApiServer(ApiServer):
+    def __init__(self) -> None:
+        self.token = secrets.token_hex(24)
+        self._cleanup = contextlib.ExitStack()
+
+    @property
+    def pid(self) -> int:
+        """kube-apiserver's, to measure what a client costs it."""
+        return self._control_plane.apiserver_pid
+
+    def start(self) -> None:
+        crd = _read_crd()
+        scratch = tempfile.TemporaryDirectory(prefix="kube-apiserver-")
+        self._control_plane = ControlPlane(Path(self._cleanup.enter_context(scratch)), self.token)
+        self._cleanup.callback(self._control_plane.stop)
+        self._control_plane.start()
+        self.url, self.ca_file = self._control_plane.url, str(self._control_plane.ca_file)
+        self.admin = admin = Admin(self.url, self.token, self.ca_file)
+        self._cleanup.callback(admin.close)
+        self._await("become ready", lambda: admin.responds("/readyz"))
+        self._await("make a namespace", lambda: admin.responds("/api/v1/namespaces/default"))
+        admin.request("POST", _CRDS, crd)
+        self._await("serve RayClusters", lambda: admin.responds("/apis/ray.io/v1/rayclusters"))
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def add_user(self, namespace: str, permissions: Collection[str]) -> str:
+        name = f"sidecar-{secrets.token_hex(4)}"
+        named = {"metadata": {"name": name}}
+        grants = [permission.split() for permission in permissions]
+        rules = [
+            {"verbs": [verb], "apiGroups": [api_group(resource)], "resources": [resource]}
+            for verb, resource in grants
+        ]
+        binding = {
+            "roleRef": {"kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name}],
+        }
+        accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+        rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}"
+        self.admin.request("POST", accounts, named)
+        self.admin.request("POST", f"{rbac}/roles", named | {"rules": rules})
+        self.admin.request("POST", f"{rbac}/rolebindings", named | binding)
+        lifetime = {"spec": {"expirationSeconds": _TOKEN_LIFE_S}}
+        token = self.admin.request("POST", f"{accounts}/{name}/token", lifetime)["status"]["token"]
+        with contextlib.closing(Admin(self.url, token, self.ca_file)) as user:
+            self._await("grant a Role", lambda: not grants or _may(user, namespace, *grants[0]))
+        return str(token)
+
+    def refuse_pods(self, namespace: str, group: str) -> None:
+        # A ResourceQuota cannot single out a group, and needs a controller to keep its count.
+        name = _policy_name(namespace, group)
+        named = {"metadata": {"name": name}}
+        creation = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        policy = {
+            "matchConstraints": {
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+                "objectSelector": {"matchLabels": {GROUP_LABEL: group}},
+                "resourceRules": [creation | {"resources": ["pods"]}],
+            },
+            "validations": [
+                {"expression": "false", "message": QUOTA_MESSAGE, "reason": "Forbidden"}
+            ],
+        }
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        self.admin.request("POST", _POLICIES, named | {"spec": policy})
+        self.admin.request("POST", _BINDINGS, named | {"spec": binding})
+        self._await("refuse pods", lambda: not self._admits(namespace, group))
+
+    def admit_pods(self, namespace: str, group: str) -> None:
+        for collection in (_BINDINGS, _POLICIES):
+            self.admin.request("DELETE", f"{collection}/{_policy_name(namespace, group)}")
+        self._await("admit pods", lambda: self._admits(namespace, group))
+
+    def _admits(self, namespace: str, group: str) -> bool:
+        probe = {
+            "metadata": {"generateName": "probe-", "labels": {GROUP_LABEL: group}},
+            "spec": {"containers": [{"name": "probe", "image": "none"}]},
+        }
+        try:
+            self.admin.create("pods", namespace, probe, dryRun="All")
+        except AdminError as refusal:
+            if QUOTA_MESSAGE not in str(refusal):
+                raise
+            return False
+        return True
+
+    def _await(self, what: str, happened: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        while not happened():
+            self._control_plane.check_alive()
+            if time.monotonic() > deadline:
+                raise ProviderError(f"kube-apiserver did not {what} within {_PATIENCE_S} s")
+            time.sleep(0.05)
+
+
+def _read_crd() -> Object:
+    path = Path(os.environ.get("KUBERAY_CRD") or _OWN_CRD)
+    try:
+        crd = yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, ValueError, yaml.YAMLError):
+        crd = None
+    if not isinstance(crd, dict) or crd.get("kind") != "CustomResourceDefinition":
+        raise ProviderError(f"cannot read a CRD from {path}: correct KUBERAY_CRD, or unset it")
+    return crd
+
+
+def _may(user: Admin, namespace: str, verb: str, resource: str) -> bool:
+    plural, _, subresource = resource.partition("/")
+    asked = {"namespace": namespace, "verb": verb, "group": api_group(resource)}
+    spec = {"resourceAttributes": asked | {"resource": plural, "subresource": subresource}}
+    return bool(user.request("POST", _ACCESS_REVIEWS, {"spec": spec})["status"]["allowed"])
+
+
+def _policy_name(namespace: str, group: str) -> str:
+    return "quota-" + hashlib.sha256(f"{namespace}/{group}".encode()).hexdigest()[:12]
