@@ -6,6 +6,7 @@ It asks what this Ray has, never which version it is, so that releases in betwee
 import inspect
 import pkgutil
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ def cloud_resource_monitor() -> Any:
     return monitor and monitor()
 
 
+@cache
 def can_resize_in_place() -> bool:
     return find(f"{_KUBERAY_PROVIDER}.do_ippr_requests") is not None
 

@@ -1,0 +1,158 @@
+"""The autoscaler's process: wait for the API server, then for the GCS, then run v1 or v2.
+
+It repairs nothing. Whatever goes wrong ends it, with a cause for the supervisor, and the next
+process starts with new connections and credentials. Ray is imported late, so that bad input is
+refused at once and the supervisor can import this module.
+"""
+
+import logging
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from time import sleep
+from typing import TYPE_CHECKING, TypeVar
+
+from kuberay_provider import __version__
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.kube import ApiError, ClusterApi, connect
+from kuberay_provider.objects.pod import CLUSTER_LABEL
+from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.sidecar.address import join_address
+from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link, Started
+from kuberay_provider.sidecar.logs import log_only_to
+from kuberay_provider.steering import read_steering
+
+if TYPE_CHECKING:
+    from kuberay_provider.sidecar.gcs import Gcs
+    from kuberay_provider.sidecar.metrics import Metrics
+
+GCS_PORT = 6379
+RETRY_S = 0.5
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+def open_cluster(
+    launch: Launch, on_request: Callable[[str, str, int | None], None] | None = None
+) -> ClusterApi:
+    settings = launch.settings
+    client = connect(
+        kubeconfig=settings.kubeconfig, context=settings.context, on_request=on_request
+    )
+    return ClusterApi(client, launch.namespace or client.default_namespace, launch.cluster_name)
+
+
+def run_autoscaler(launch: Launch, link: Link) -> None:
+    log_only_to(link)
+    try:
+        link.send(_run(launch, link))
+    except ProviderError as error:
+        link.send(Ended(Cause.REFUSED, str(error)))
+    except Exception:
+        link.send(Ended(Cause.FAULT, f"the autoscaler crashed.\n{traceback.format_exc().strip()}"))
+
+
+def _run(launch: Launch, link: Link) -> Ended:
+    from kuberay_provider.sidecar.metrics import Metrics
+
+    metrics = Metrics()
+
+    def on_request(method: str, resource: str, status: int | None) -> None:
+        metrics.on_request(method, resource, status)
+        link.heartbeat()  # Retrying through an outage is no hang.
+
+    clusters = open_cluster(launch, on_request)
+    cluster = _wait_for("the API server", lambda: _first_read(clusters), link)
+    if read_steering(cluster, launch.settings).hand_over and not launch.settings.dry_run:
+        return Ended(Cause.HAND_OVER)
+    try:
+        from ray.exceptions import RayError
+
+        from kuberay_provider.sidecar import compat
+
+        log_only_to(link)
+        compat.require(compat.NEEDED)
+        try:
+            return _autoscale(launch, link, clusters, metrics)
+        except RayError as error:
+            reason = " ".join(str(error).split())
+            if compat.is_authentication_error(error):
+                fix = "give the sidecar the head's RAY_AUTH_MODE and token"
+                return Ended(Cause.REFUSED, f"the GCS refused us; {fix} ({reason})")
+            return Ended(Cause.FAULT, f"the GCS failed: {reason}")
+    except ImportError as error:
+        return Ended(Cause.UNSUPPORTED, f"Ray {version('ray')} is not supported: {error}")
+
+
+def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metrics") -> Ended:
+    from kuberay_provider.sidecar.reporting import Reporting
+    from kuberay_provider.sidecar.session import Session
+
+    dry_run = launch.settings.dry_run
+    gcs = _connect_to_gcs(launch, link)
+    log_dir = None if dry_run else _log_dir(gcs, link)
+    link.send(Started(log_dir))
+    reporting = Reporting(gcs.session_name, metrics)
+    if not dry_run:
+        reporting.publish(gcs, log_dir)
+    if is_v2 := gcs.runs_v2():
+        from kuberay_provider.sidecar.v2.loop import run_v2 as run_loop
+    else:
+        from kuberay_provider.sidecar.v1 import run_v1 as run_loop
+    log.info(
+        "kuberay-provider %s is autoscaling %s/%s with Ray %s's %s autoscaler%s.",
+        *(__version__, clusters.namespace, clusters.name, version("ray"), "v2" if is_v2 else "v1"),
+        ", as a dry run" if dry_run else "",
+    )
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    run_loop(Session(launch.settings, clusters, gcs, reporting, stop, link.heartbeat))
+    if stop.is_set():
+        return Ended(Cause.FAULT, "the autoscaler was told to stop")
+    gcs.explain(b"")
+    return Ended(Cause.HAND_OVER)
+
+
+def _first_read(clusters: ClusterApi) -> RayCluster:
+    """Read what every pass reads, so that a missing permission shows now."""
+    cluster = clusters.get()
+    clusters.client.request(
+        "GET",
+        f"/api/v1/namespaces/{cluster.namespace}/pods",
+        params={"labelSelector": f"{CLUSTER_LABEL}={cluster.name}", "limit": "1"},
+    )
+    return cluster
+
+
+def _connect_to_gcs(launch: Launch, link: Link) -> "Gcs":
+    from ray._private.services import get_node_ip_address
+
+    from kuberay_provider.sidecar.gcs import Gcs
+
+    address = launch.gcs_address or join_address(get_node_ip_address(), GCS_PORT)
+    dry_run = launch.settings.dry_run
+    return _wait_for(f"the GCS at {address}", lambda: Gcs(address, dry_run=dry_run), link)
+
+
+def _log_dir(gcs: "Gcs", link: Link) -> Path | None:
+    directory = _wait_for("Ray's head", gcs.log_dir, link)
+    if directory.is_dir():
+        return directory
+    log.warning("No monitor.log or messages to drivers: the head's %s is not here.", directory)
+    return None
+
+
+def _wait_for(what: str, attempt: Callable[[], T], link: Link) -> T:
+    while True:
+        link.heartbeat()
+        try:
+            return attempt()
+        except (ApiError, OSError) as error:
+            if isinstance(error, ApiError) and not error.passing:
+                raise
+            log.warning("Waiting for %s: %s", what, error)
+        sleep(RETRY_S)

@@ -1,0 +1,84 @@
+"""What passes between the supervisor and its child. Never imports Ray.
+
+The child sends log records, heartbeats (None), one `Started`, and at most one `Ended`.
+"""
+
+import logging
+import os
+import threading
+import time
+from dataclasses import dataclass
+from enum import Enum, auto
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from kuberay_provider.settings import Settings
+
+HEARTBEAT_EVERY_S = 1
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What `kuberay-provider run` was asked to do."""
+
+    cluster_name: str
+    namespace: str | None
+    gcs_address: str | None
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Started:
+    """The API server and the GCS have both answered."""
+
+    log_dir: Path | None
+
+
+class Cause(Enum):
+    FAULT = auto()  # a new process may do better
+    REFUSED = auto()  # bad input: a missing cluster, a denied permission, bad credentials
+    UNSUPPORTED = auto()  # this Ray lacks something that we need
+    HAND_OVER = auto()  # the RayCluster asks for Ray's own sidecar
+
+
+@dataclass(frozen=True)
+class Ended:
+    cause: Cause
+    message: str = ""
+
+
+class Link(logging.Handler):
+    """The child's end. The child exits if the supervisor is gone: no one could stop it."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._next_heartbeat = 0.0
+
+    def send(self, message: logging.LogRecord | Started | Ended | None) -> None:
+        try:
+            with self._sending:
+                self._connection.send(message)
+        except OSError:
+            os._exit(1)
+
+    def heartbeat(self) -> None:
+        # Only the main thread counts: a healthy pod watch must not hide a hung pass.
+        now = time.monotonic()
+        if now >= self._next_heartbeat and threading.current_thread() is threading.main_thread():
+            self._next_heartbeat = now + HEARTBEAT_EVERY_S
+            self.send(None)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = self.format(record)
+        except Exception:
+            self.handleError(record)
+            return
+        # Arguments and tracebacks may not survive pickling, so only their text travels.
+        self.send(
+            logging.LogRecord(
+                record.name, record.levelno, record.pathname, record.lineno, text, None, None
+            )
+        )
