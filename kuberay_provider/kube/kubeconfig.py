@@ -24,7 +24,7 @@ class Kubeconfig:
 
     def __call__(self) -> Credentials:
         try:
-            from kubernetes.config import kube_config
+            from kubernetes.config import config_exception, kube_config
         except ImportError:
             raise self._error("the 'kubernetes' package is missing", "install it") from None
         try:
@@ -35,7 +35,7 @@ class Kubeconfig:
             # Its own message quotes the line, which may hold a token.
             mark = getattr(error, "problem_mark", None)
             raise self._error(f"bad YAML at line {mark.line + 1}" if mark else "bad YAML") from None
-        except (kube_config.ConfigException, OSError) as error:
+        except (config_exception.ConfigException, OSError) as error:
             # Past " in ", the library's messages quote whole entries, tokens and all.
             raise self._error(one_line(str(error).partition(" in ")[0])) from None
         except Exception:  # the library checks no types, so a wrong shape raises anything
@@ -58,8 +58,8 @@ class Kubeconfig:
         return self._credentials(
             vars(found),
             namespace=loader.current_context["context"].get("namespace") or "default",
-            # An exec plugin can take seconds, so its token is kept for as long as it lasts.
-            good_for_s=max(expiry.timestamp() - time.time() - RELOAD_S, 0) if expiry else RELOAD_S,
+            # An exec plugin can take seconds, so its token is kept for most of its life.
+            good_for_s=0.9 * (expiry.timestamp() - time.time()) if expiry else RELOAD_S,
         )
 
     def _choose_context(self, files: Any) -> str:

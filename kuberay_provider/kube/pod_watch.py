@@ -108,7 +108,8 @@ class WatchedPods:
     def _watch_once(self) -> bool:
         """Follow one stream to its end. Returns whether the next may start at once."""
         with self._listing:
-            changed = self._position.version is None and self._relist(self._resize_detail)
+            expired = self._position.version is None and not self._stopped
+            changed = expired and self._relist(self._resize_detail)
             (epoch, version), resize_detail = self._position, self._resize_detail
         if changed:
             self._on_change()

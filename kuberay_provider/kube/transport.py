@@ -58,7 +58,7 @@ class Reply:
         return b"".join(self.chunks())
 
     def interrupt(self) -> None:
-        """End another thread's wait in `chunks`. Closing the response would wait for that thread."""
+        """End another thread's wait in `chunks`. Closing would wait for that thread."""
         with self._closing, suppress(OSError, ValueError, AttributeError):
             descriptor = self._response.raw.fileno()
             with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as duplicate:
@@ -71,8 +71,9 @@ class Reply:
     def _arrivals(self) -> Iterator[bytes]:
         raw: Any = self._response.raw
         if raw.chunked or not hasattr(raw, "read1"):  # read1 is new in urllib3 2.2
-            return iter(raw.stream(_CHUNK_BYTES, decode_content=True))
-        return iter(lambda: raw.read1(_CHUNK_BYTES, decode_content=True), b"")
+            yield from raw.stream(_CHUNK_BYTES, decode_content=True)
+        else:
+            yield from iter(lambda: raw.read1(_CHUNK_BYTES, decode_content=True), b"")
 
 
 class Transport:
