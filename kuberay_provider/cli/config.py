@@ -1,0 +1,42 @@
+"""`kuberay-provider config`: the autoscaler config for a cluster."""
+
+import click
+
+from kuberay_provider.cli.options import (
+    cluster_options,
+    connection_options,
+    file_option,
+    read_cluster,
+    warn,
+)
+from kuberay_provider.settings import Settings
+
+
+@click.command("config")
+@file_option
+@cluster_options
+@connection_options
+def command(
+    file: str | None, cluster_name: str | None, namespace: str | None, settings: Settings
+) -> None:
+    """Print the Ray autoscaler config for a cluster.
+
+    It names this package as the node provider. The cluster is the live one, or the one in FILE;
+    there --cluster-name picks one of several.
+    """
+    import yaml
+
+    from kuberay_provider.node_types import autoscaler_config, node_types
+
+    cluster = read_cluster(file, cluster_name, namespace, settings).document
+    types = node_types(cluster)
+    for name, node_type in types.items():
+        if node_type.problem:
+            warn(f"group {name!r} cannot scale on demand: {node_type.problem}")
+        for resource, amount in node_type.resources.items():
+            if amount % 1:
+                warn(
+                    f"group {name!r} has {amount:g} of {resource!r}, rounded up here because "
+                    "Ray's config holds no fractions: the v2 sidecar keeps them"
+                )
+    click.echo(yaml.safe_dump(autoscaler_config(cluster, types), sort_keys=False), nl=False)

@@ -1,0 +1,92 @@
+"""`kuberay-provider enable`: a manifest or Helm values with our sidecar switched in, or out."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kuberay_provider.cli.options import (
+    cluster_options,
+    connection_options,
+    file_option,
+    read_cluster,
+    warn,
+)
+from kuberay_provider.settings import Settings
+
+if TYPE_CHECKING:
+    from kuberay_provider.manifests.source import Source
+
+_NEW_HEAD = (
+    "this takes effect only in a new head pod, and replacing the head ends running jobs "
+    "unless the GCS is fault tolerant; a RayService builds a second cluster for it"
+)
+
+
+@click.command("enable")
+@file_option
+@click.option("--image", metavar="IMAGE", help="The image built from config/Dockerfile.")
+@click.option("--remove", is_flag=True, help="Switch back to Ray's own sidecar.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["yaml", "helm"]),
+    default="yaml",
+    help="helm prints values for KubeRay's ray-cluster chart; FILE may then be your own values.",
+)
+@click.option("--via-env", is_flag=True, help="For KubeRay before 1.7, which cannot set args.")
+@cluster_options
+@connection_options
+def command(
+    file: str | None,
+    image: str | None,
+    remove: bool,
+    output: str,
+    via_env: bool,
+    cluster_name: str | None,
+    namespace: str | None,
+    settings: Settings,
+) -> None:
+    """Print a manifest with the sidecar switched in.
+
+    Neither FILE nor the cluster is changed. Every RayCluster, RayJob and RayService in FILE is
+    switched, unless --cluster-name picks one. All other text stays as it is.
+    """
+    from kuberay_provider.manifests.sidecar import Head, switch_in, switch_out
+    from kuberay_provider.manifests.source import read_source
+    from kuberay_provider.manifests.switching import switch_manifest, switch_values
+
+    if not remove and not re.fullmatch(r"[\w][\w.:/@-]*", image or "", re.ASCII):
+        raise click.UsageError("Pass --image with an image name, such as my-team/provider:1.")
+    warnings: list[str] = []
+
+    def switch(head: Head) -> Head:
+        if remove:
+            switched = switch_out(head)
+        else:
+            switched, notes = switch_in(head, str(image), via_env=via_env)
+            warnings.extend(notes)
+        if switched != head:
+            warnings.append(_NEW_HEAD)
+        return switched
+
+    if file is None and cluster_name is None and output == "helm" and not remove:
+        result = switch_values(None, switch)
+    else:
+        source = _live(cluster_name, namespace, settings) if file is None else read_source(file)
+        switch_source = switch_values if output == "helm" else switch_manifest
+        result = switch_source(source, switch, cluster_name, namespace)
+    click.echo(result.to_utf8(), nl=False)
+    for message in dict.fromkeys(warnings):
+        warn(message)
+
+
+def _live(cluster_name: str | None, namespace: str | None, settings: Settings) -> "Source":
+    from kuberay_provider.manifests.layout import to_yaml
+    from kuberay_provider.manifests.source import Source
+
+    cluster = read_cluster(None, cluster_name, namespace, settings)
+    document: dict[str, Any] = {k: v for k, v in cluster.document.items() if k != "status"}
+    # resourceVersion stays, so that applying this cannot put back stale replica counts.
+    document["metadata"] = {k: v for k, v in document["metadata"].items() if k != "managedFields"}
+    return Source(f"RayCluster {cluster.name}", to_yaml(document))

@@ -1,0 +1,137 @@
+"""The RayClusters, RayJobs and RayServices among a file's documents and Lists."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kuberay_provider.manifests.nodes import Node, Sequence, is_null, text_of
+from kuberay_provider.manifests.parsing import HELM_ACTION, parse
+from kuberay_provider.manifests.schema import CLUSTER_SPEC, METADATA, STATUS, conform
+from kuberay_provider.manifests.source import Source, read_source
+
+_SPEC_PATHS = {
+    "RayCluster": ("spec",),
+    "RayJob": ("spec", "rayClusterSpec"),
+    "RayService": ("spec", "rayClusterConfig"),
+}
+_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Found:
+    """A document that has a cluster spec, not yet checked."""
+
+    kind: str
+    node: Node
+    path: tuple[str | int, ...]  # from the list of documents to `node`
+
+    @property
+    def spec_path(self) -> tuple[str | int, ...]:
+        return self.path + _SPEC_PATHS[self.kind]
+
+    @property
+    def spec(self) -> Node | None:
+        return _at(self.node, *_SPEC_PATHS[self.kind])
+
+    @property
+    def name(self) -> str:
+        prefix = text_of(_at(self.node, "metadata", "generateName"))
+        return text_of(_at(self.node, "metadata", "name")) or prefix.rstrip("-")
+
+    @property
+    def namespace(self) -> str:
+        return text_of(_at(self.node, "metadata", "namespace"))
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+
+def load_cluster(
+    file: str, name: str | None = None, namespace: str | None = None
+) -> dict[str, Any]:
+    """The one RayCluster that the file describes, as the API server would serve it."""
+    source = read_source(file)
+    chosen = choose(source, parse(source), name, namespace)
+    return as_raycluster(source, only(source, chosen), namespace)
+
+
+def choose(
+    source: Source, documents: list[Node], name: str | None, namespace: str | None
+) -> list[Found]:
+    """Those with the given name and namespace: at least one."""
+    everything = list(find(documents))
+    if not everything:
+        if action := HELM_ACTION.search(source.text):
+            raise source.template_error(action.start())
+        raise source.error("no RayCluster, RayJob or RayService here: pass a file that has one")
+    chosen = [
+        found
+        for found in everything
+        if (not name or found.name == name)
+        and (not namespace or found.namespace in ("", namespace))
+    ]
+    if not chosen:
+        wanted = (f" named {name!r}" if name else "") + (f" in {namespace!r}" if namespace else "")
+        raise source.error(f"no cluster{wanted}: choose from {_listed(everything)}")
+    # A RayJob may borrow a cluster that the same file defines.
+    return [found for found in chosen if found.kind != "RayJob" or found.spec] or chosen
+
+
+def only(source: Source, chosen: list[Found]) -> Found:
+    if len(chosen) == 1:
+        return chosen[0]
+    if len({found.name for found in chosen}) > 1:
+        fix = "pick one with --cluster-name"
+    elif len({found.namespace for found in chosen}) > 1:
+        fix = "pick one with --namespace"
+    else:
+        fix = "keep one in the file"
+    raise source.error(f"{len(chosen)} clusters ({_listed(chosen)}): {fix}")
+
+
+def as_raycluster(source: Source, found: Found, namespace: str | None = None) -> dict[str, Any]:
+    """A RayJob or RayService gives its own name: the operator adds a random suffix to that."""
+    metadata, spec_path = _at(found.node, "metadata"), ".".join(_SPEC_PATHS[found.kind])
+    checked = conform(source, metadata, METADATA, "metadata") if metadata else {}
+    if not found.name:
+        raise source.error(f"the {found.kind} has no metadata.name: add it", found.node.start)
+    if found.spec is None:
+        borrows = _at(found.node, "spec", "clusterSelector")
+        fix = "pass the RayCluster that its clusterSelector names" if borrows else "add it"
+        raise source.error(f"{found} has no {spec_path}: {fix}", found.node.start)
+    checked |= {"name": found.name, "namespace": found.namespace or namespace or "default"}
+    cluster = {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": checked,
+        "spec": conform(source, found.spec, CLUSTER_SPEC, spec_path),
+    }
+    if found.kind == "RayCluster" and (status := _at(found.node, "status")):
+        cluster["status"] = conform(source, status, STATUS, "status")
+    return cluster
+
+
+def find(nodes: list[Node], path: tuple[str | int, ...] = ()) -> Iterator[Found]:
+    for index, node in enumerate(nodes):
+        kind, version = text_of(_at(node, "kind")), text_of(_at(node, "apiVersion"))
+        items = _at(node, "items")
+        if isinstance(node, Sequence):
+            yield from find(node.children, (*path, index))
+        elif kind.endswith("List") and isinstance(items, Sequence):
+            yield from find(items.children, (*path, index, "items"))
+        elif kind in _SPEC_PATHS and (not version or version.startswith("ray.io/")):
+            yield Found(kind, node, (*path, index))
+
+
+def _at(node: Node, *keys: str) -> Node | None:
+    for key in keys:
+        child = node.fields().get(key)
+        if child is None or is_null(child):
+            return None
+        node = child.resolved()
+    return node
+
+
+def _listed(clusters: list[Found]) -> str:
+    more = ", ..." if len(clusters) > _NAMES_SHOWN else ""
+    return ", ".join(f"{found!s:.200}" for found in clusters[:_NAMES_SHOWN]) + more

@@ -1,0 +1,117 @@
+"""Parsed YAML or JSON that remembers where each value stands in the text, and how it is spelled.
+
+Plain scalars are typed as kubectl types them: `yes` is true, and a date is a string.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_BOOLEANS = {
+    spelling: truth
+    for truth, words in ((True, "true yes on y"), (False, "false no off n"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_OCTAL = re.compile(r"[-+]?0[0-7]{1,30}")
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,30})")
+_FLOAT = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    start: int
+    end: int
+
+    def resolved(self) -> "Node":
+        return self
+
+    def value(self) -> Any:
+        """As plain dicts, lists and scalars, shared with nothing."""
+        raise NotImplementedError
+
+    def fields(self) -> dict[str, "Node"]:
+        """A mapping's values by key, merged ones included. Other nodes have none."""
+        return {}
+
+
+@dataclass(slots=True, eq=False)
+class Scalar(Node):
+    text: str
+    plain: bool
+
+    def value(self) -> Any:
+        text = self.text
+        if not self.plain:
+            return text
+        if text in _NULLS:
+            return None
+        if _OCTAL.fullmatch(text):
+            return int(text, 8)
+        if _INTEGER.fullmatch(text):
+            return int(text, 0)
+        return float(text) if _FLOAT.fullmatch(text) else _BOOLEANS.get(text, text)
+
+
+@dataclass(slots=True, eq=False)
+class Alias(Node):
+    target: Node
+
+    def resolved(self) -> Node:
+        return self.target
+
+    def value(self) -> Any:
+        return self.target.value()
+
+    def fields(self) -> dict[str, Node]:
+        return self.target.fields()
+
+
+@dataclass(slots=True, eq=False)
+class Collection(Node):
+    flow: bool  # in brackets, as JSON is
+    children: list[Node] = field(default_factory=list)
+
+
+class Sequence(Collection):
+    __slots__ = ()
+
+    def value(self) -> list[Any]:
+        return [item.value() for item in self.children]
+
+
+class Map(Collection):
+    """Its children are keys and values in turn."""
+
+    __slots__ = ()
+
+    def entries(self) -> list[tuple[str, Node, Node]]:
+        """Each name, key and value as written."""
+        pairs = zip(self.children[::2], self.children[1::2], strict=True)
+        return [(text_of(key), key, value) for key, value in pairs]
+
+    def fields(self) -> dict[str, Node]:
+        found: dict[str, Node] = {}
+        for name, _, value in self.entries():
+            if name != "<<":
+                found[name] = value
+                continue
+            for parent in value.children if isinstance(value, Sequence) else [value]:
+                for inherited, node in parent.fields().items():
+                    found.setdefault(inherited, node)
+        return found
+
+    def value(self) -> dict[str, Any]:
+        return {name: node.value() for name, node in self.fields().items()}
+
+
+def text_of(node: Node | None) -> str:
+    """A scalar as it is spelled; for anything else, the empty string."""
+    scalar = node and node.resolved()
+    return scalar.text if isinstance(scalar, Scalar) else ""
+
+
+def is_null(node: Node) -> bool:
+    scalar = node.resolved()
+    return isinstance(scalar, Scalar) and scalar.plain and scalar.text in _NULLS

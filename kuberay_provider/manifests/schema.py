@@ -1,0 +1,183 @@
+"""The fields of a RayCluster that we read, checked and given the CRD's types and defaults.
+
+A number where a string belongs keeps its spelling, so that `2.50` stays "2.50". A null is an
+absent field. Other fields pass unchecked, since newer CRDs add some, unless one is a near miss of
+a field that we read: ignoring `maxReplica: 4` would mean no maximum at all.
+"""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from kuberay_provider.manifests.nodes import Map, Node, Scalar, Sequence, is_null, text_of
+from kuberay_provider.manifests.parsing import HELM_ACTION
+from kuberay_provider.manifests.source import ManifestError, Source
+from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS
+
+
+@dataclass(frozen=True)
+class Object:
+    fields: dict[str, Any]
+    required: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+
+# A shape is an Object, [shape] for a list, {str: shape} for a map, a tuple of choices, or a type.
+_STRINGS = {str: str}
+_NAMED = [Object({"name": str})]
+_CONTAINER = Object({"resources": Object({"limits": _STRINGS, "requests": _STRINGS})})
+_POD = Object(
+    {
+        "containers": [_CONTAINER],
+        "initContainers": [Object({"name": str, "env": _NAMED})],
+        "nodeSelector": _STRINGS,
+        "volumes": _NAMED,
+    },
+    required=("containers",),
+)
+_ANY_GROUP = {
+    "rayStartParams": _STRINGS,
+    "resources": _STRINGS,
+    "labels": _STRINGS,
+    "template": Object({"spec": _POD}, required=("spec",)),
+}
+_WORKER_GROUP = Object(
+    {
+        **_ANY_GROUP,
+        "groupName": str,
+        "replicas": int,
+        "minReplicas": int,
+        "maxReplicas": int,
+        "numOfHosts": int,
+        "priority": int,
+        "idleTimeoutSeconds": int,
+        "suspend": bool,
+        "scaleStrategy": Object({"workersToDelete": [str], "scaleGate": _NAMED}),
+    },
+    required=("groupName", "template"),
+    defaults={
+        "replicas": 0,
+        "minReplicas": 0,
+        "maxReplicas": UNLIMITED_REPLICAS,
+        "numOfHosts": 1,
+        "priority": 0,
+    },
+)
+_AUTOSCALER_OPTIONS = Object(
+    {
+        "idleTimeoutSeconds": int,
+        "upscalingMode": ("Default", "Aggressive", "Conservative"),
+        "version": ("v1", "v2"),
+        "command": [str],
+        "args": [str],
+        "env": _NAMED,
+        "volumeMounts": _NAMED,
+    }
+)
+CLUSTER_SPEC = Object(
+    {
+        "rayVersion": str,
+        "suspend": bool,
+        "enableInTreeAutoscaling": bool,
+        "autoscalerOptions": _AUTOSCALER_OPTIONS,
+        "headGroupSpec": Object(_ANY_GROUP, required=("template",)),
+        "workerGroupSpecs": [_WORKER_GROUP],
+    },
+    required=("headGroupSpec",),
+)
+METADATA = Object(
+    {
+        "name": str,
+        "generateName": str,
+        "namespace": str,
+        "labels": _STRINGS,
+        "annotations": _STRINGS,
+        "managedFields": [Object({"manager": str, "fieldsV1": Object({"f:spec": Object({})})})],
+    }
+)
+STATUS = Object({"conditions": [Object({})]})
+HELM_HEAD = Object(
+    {
+        "enableInTreeAutoscaling": bool,
+        "autoscalerOptions": _AUTOSCALER_OPTIONS,
+        "initContainers": _POD.fields["initContainers"],
+        "volumes": _NAMED,
+    }
+)
+
+
+def conform(source: Source, node: Node, shape: Any, path: str) -> Any:
+    """The value of `node`, which stands at `path`, in the given shape."""
+    found = node.resolved()
+    if isinstance(found, Scalar) and ".annotations" not in path and HELM_ACTION.search(found.text):
+        raise source.template_error(node.start)
+    if isinstance(shape, Object | dict):
+        if not isinstance(found, Map):
+            raise _misfit(source, node, path, "a mapping of keys to values")
+        _refuse_repeats(source, found, path)
+        if isinstance(shape, Object):
+            return _object(source, found, shape, path)
+        present = ((key, item) for key, item in found.fields().items() if not is_null(item))
+        return {key: conform(source, item, str, f"{path}.{key}") for key, item in present}
+    if isinstance(shape, list):
+        if not isinstance(found, Sequence):
+            raise _misfit(source, node, path, "a list")
+        items = enumerate(found.children)
+        return [conform(source, item, shape[0], f"{path}[{index}]") for index, item in items]
+    return _scalar(source, node, shape, path)
+
+
+def _scalar(source: Source, node: Node, shape: Any, path: str) -> Any:
+    text = text_of(node)
+    value = node.value() if isinstance(node.resolved(), Scalar) else None
+    if shape is str:
+        if value is None:
+            raise _misfit(source, node, path, "a string, in quotes if it starts with a bracket")
+        return text
+    if shape is bool:
+        if not isinstance(value, bool) and text.lower() not in ("true", "false"):
+            raise _misfit(source, node, path, "true or false")
+        return value is True or text.lower() == "true"
+    if shape is int:
+        if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9]{1,10}", value):
+            value = int(value)
+        if type(value) not in (int, float) or value % 1 or abs(value) > UNLIMITED_REPLICAS:
+            raise _misfit(source, node, path, f"a whole number up to {UNLIMITED_REPLICAS}")
+        return int(value)
+    if text not in shape:
+        raise _misfit(source, node, path, f"one of {', '.join(shape)}")
+    return text
+
+
+def _object(source: Source, node: Map, shape: Object, path: str) -> dict[str, Any]:
+    present = {name: item for name, item in node.fields().items() if not is_null(item)}
+    absent = {name.lower(): name for name in shape.fields if name not in present}
+    result = {}
+    for name, item in present.items():
+        if name in shape.fields:
+            result[name] = conform(source, item, shape.fields[name], f"{path}.{name}")
+        elif near := difflib.get_close_matches(name.lower()[:64], absent, n=1, cutoff=0.85):
+            message = f"{path} has no field {name!r:.80}: did you mean {absent[near[0]]!r}?"
+            raise source.error(message, item.start)
+        else:
+            result[name] = item.value()
+    for name in shape.required:
+        if result.get(name) in (None, "", []):
+            raise source.error(f"{path} has no {name}: add it", node.start)
+    return shape.defaults | result
+
+
+def _refuse_repeats(source: Source, node: Map, path: str) -> None:
+    seen = set()
+    for name, key, _ in node.entries():
+        if name in seen and name != "<<":
+            raise source.error(f"{path} has {name!r:.80} twice: keep one", key.start)
+        seen.add(name)
+
+
+def _misfit(source: Source, node: Node, path: str, wanted: str) -> ManifestError:
+    found = node.resolved()
+    spelled = "empty" if is_null(found) else f"{text_of(found)!r:.80}"
+    kinds: dict[type, str] = {Map: "a mapping", Sequence: "a list"}
+    return source.error(f"{path} is {kinds.get(type(found), spelled)}: use {wanted}", node.start)

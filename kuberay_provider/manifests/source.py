@@ -1,0 +1,68 @@
+"""A file's text, in whatever encoding it was saved, and errors that point into it."""
+
+import codecs
+import json
+import re
+import sys
+from dataclasses import dataclass
+
+from kuberay_provider.errors import ProviderError
+
+MAX_MEGABYTES = 10
+_MAX_BYTES = MAX_MEGABYTES * 2**20
+LINE_BREAK = re.compile(r"\r\n?|\n")
+
+
+class ManifestError(ProviderError):
+    pass
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+    has_utf8_mark: bool = False
+
+    def line_at(self, offset: int) -> int:
+        return len(LINE_BREAK.findall(self.text, 0, offset)) + 1
+
+    def error(self, message: str, offset: int | None = None) -> ManifestError:
+        place = self.name if offset is None else f"{self.name}, line {self.line_at(offset)}"
+        return ManifestError(f"{place}: {message}")
+
+    def template_error(self, offset: int) -> ManifestError:
+        return self.error(
+            "this is an unrendered Helm template: pipe `helm template` into `-f -`", offset
+        )
+
+    def to_utf8(self) -> bytes:
+        return self.text.encode("utf-8-sig" if self.has_utf8_mark else "utf-8")
+
+
+def read_source(file: str) -> Source:
+    """Read a path, or standard input for `-`."""
+    name = "standard input" if file == "-" else file
+    try:
+        if file == "-":
+            content = sys.stdin.buffer.read(_MAX_BYTES + 1)
+        else:
+            with open(file, "rb") as stream:
+                content = stream.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ManifestError(f"{name}: {error.strerror}: give -f a YAML or JSON file") from None
+    if len(content) > _MAX_BYTES:
+        raise ManifestError(f"{name}: larger than {MAX_MEGABYTES} MB: pass only the Ray manifest")
+    # Joining files leaves byte-order marks at the start of lines.
+    text = _decode(name, content).removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    return Source(name, text, content.startswith(codecs.BOM_UTF8))
+
+
+def _decode(name: str, content: bytes) -> str:
+    encoding = json.detect_encoding(content)  # YAML tells UTF-8, 16 and 32 apart as JSON does
+    # Old Windows editors save accents in comments as cp1252. No field that we read may hold any.
+    for candidate in (encoding, "cp1252") if encoding == "utf-8" else (encoding,):
+        try:
+            return content.decode(candidate)
+        except UnicodeDecodeError:
+            continue
+    raise ManifestError(f"{name}: not text in UTF-8 or UTF-16: save it as UTF-8")
