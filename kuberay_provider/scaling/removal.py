@@ -17,7 +17,7 @@ def protected(
     policies: Mapping[str, Policy],
     busy: Collection[str],
 ) -> set[str]:
-    """Pods that must not count as idle: kept on purpose, not ours to name, or beside a busy host."""
+    """Pods that never count as idle: kept on purpose, not ours to name, or beside a busy host."""
     names = {name for name, pod in live.items() if pod.kind == HEAD}
     for name, pods in workers_by_group(live.values()).items():
         group = cluster.groups.get(name)

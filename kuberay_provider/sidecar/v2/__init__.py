@@ -1,0 +1,1 @@
+"""Ray's v2 reconciler and scheduler, run on our view and written through our scaler."""

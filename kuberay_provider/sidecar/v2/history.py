@@ -1,0 +1,68 @@
+"""What a pass remembers about workers for the next: who is blocked, spare, or not as predicted."""
+
+import math
+from collections.abc import Callable, Collection
+
+from kuberay_provider.node_types import NodeType
+from kuberay_provider.objects.pod import Pod
+from kuberay_provider.scaling import advertised, fallback
+from kuberay_provider.scaling.events import Event
+from kuberay_provider.sidecar.v2.nodes import RayNodes
+from kuberay_provider.sidecar.v2.retiring import idle_timeouts
+from kuberay_provider.view import View
+
+
+class WorkerHistory:
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self._emit = emit
+        self._blocked: dict[str, fallback.Blocked] = {}
+        self._spare_since: dict[str, float] = {}
+        self._advertised: dict[str, advertised.Record] = {}
+        self._shortfalls: dict[str, str] = {}
+
+    def failed(self, view: View, nodes: RayNodes, now: float) -> tuple[dict[str, list[Pod]], float]:
+        """The failed pods of each group that has any, and when the next pod fails."""
+        self._blocked = fallback.observe(self._blocked, view.live, nodes.living, now)
+        failed, soonest = {}, math.inf
+        for name, group in view.cluster.groups.items() if self._blocked else ():
+            pods, later = fallback.failed_pods(
+                self._blocked, view.workers.get(name, {}), group, view.steering.policies[name], now
+            )
+            soonest = min(soonest, later)
+            if pods:
+                failed[name] = pods
+        return failed, soonest
+
+    def long_spare(self, view: View, spare: Collection[str], now: float) -> tuple[set[str], float]:
+        """Pending pods that nothing has needed for their idle timeout, and when the next is."""
+        self._spare_since = {name: self._spare_since.get(name, now) for name in spare}
+        timeouts = idle_timeouts(view)
+        due = {
+            name: since + timeouts.get(view.live[name].group, math.inf)
+            for name, since in self._spare_since.items()
+        }
+        soonest = min((at for at in due.values() if at > now), default=math.inf)
+        return {name for name, at in due.items() if at <= now}, soonest
+
+    def true_types(self, view: View, nodes: RayNodes, now: float) -> dict[str, NodeType]:
+        """The view's open types, lowered to what started workers have advertised."""
+        types, records, shortfalls = dict(view.open_types), {}, {}
+        for name in view.census:
+            last, pods = self._advertised.get(name), view.workers.get(name, {})
+            joined = {
+                pod: advertised.Offer(living[-1].total_resources, living[-1].labels)
+                for pod in (pods.keys() - last.judged if last else ())
+                if (living := nodes.living.get(pod))
+            }
+            record = records[name] = advertised.observe(last, types[name], pods, joined, now)
+            types[name] = advertised.corrected(types[name], record)
+            warned = last and last.predicted == record.predicted and self._shortfalls.get(name)
+            shortfalls[name] = warned or advertised.shortfall(record)
+            if shortfalls[name] and not warned:
+                message = (
+                    f"group {name}: a started worker advertises {shortfalls[name]}, so Ray now "
+                    "plans with that. Make the group's resources say what `ray start` is given."
+                )
+                self._emit(Event("notice", message, name, warning=True))
+        self._advertised, self._shortfalls = records, shortfalls
+        return types

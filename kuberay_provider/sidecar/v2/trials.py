@@ -1,0 +1,110 @@
+"""Asks Ray's scheduler what it would do if some groups were full and some pods were gone."""
+
+import copy
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ray.autoscaler.v2.instance_manager.common import InstanceUtil
+from ray.autoscaler.v2.scheduler import SchedulingReply, SchedulingRequest
+from ray.autoscaler.v2.schema import AutoscalerInstance
+from ray.core.generated.autoscaler_pb2 import (
+    ClusterResourceConstraint,
+    ResourceRequest,
+    ResourceRequestByCount,
+)
+
+from kuberay_provider.sidecar.fast.scheduler import FastScheduler
+
+
+@dataclass(frozen=True)
+class Trial:
+    reply: SchedulingReply
+    spare: list[str]  # pending instances that nothing was placed on
+    left_out: list[ResourceRequest]  # of `request_resources`: what the open groups cannot hold
+
+    @cached_property
+    def launches(self) -> dict[str, int]:
+        return {launch.instance_type: launch.count for launch in self.reply.to_launch}
+
+    @property
+    def unmet(self) -> int:
+        gangs = self.reply.infeasible_gang_resource_requests
+        return len(self.reply.infeasible_resource_requests) + len(gangs) + len(self.left_out)
+
+
+class Trials:
+    def __init__(self, request: SchedulingRequest) -> None:
+        self._request, self._scheduler = request, FastScheduler()
+        self.unrestricted = Trial(*self._scheduler.decide(request), [])
+
+    def run(self, full: Collection[str], without: Collection[str] = ()) -> Trial:
+        if not without and not any(group in full for group in self.unrestricted.launches):
+            return self.unrestricted
+        request = copy.copy(self._request)
+        request.current_instances = [
+            each
+            for each in request.current_instances
+            if each.im_instance.instance_id not in without
+        ]
+        counts = count_by_type(request.current_instances)
+        request.node_type_configs = {
+            name: replace(
+                config,
+                max_worker_nodes=min(counts[name], config.max_worker_nodes),
+                min_worker_nodes=min(counts[name], config.min_worker_nodes),
+            )
+            if name in full
+            else config
+            for name, config in request.node_type_configs.items()
+        }
+        decision = self._scheduler.decide(request)
+        never_fits = self.unrestricted.reply.infeasible_cluster_resource_constraints
+        if never_fits or not decision.reply.infeasible_cluster_resource_constraints:
+            return Trial(*decision, [])
+        # Ray meets `request_resources` whole or not at all, which would let one group stop others.
+        wanted = list(request.cluster_resource_constraints[0].resource_requests)
+        left_out = self._left_out(request, wanted)
+        request.cluster_resource_constraints = [_less(wanted, left_out)]
+        reduced = self._scheduler.decide(request)
+        if reduced.reply.infeasible_cluster_resource_constraints:
+            left_out = [each.request for each in wanted for _ in range(each.count)]
+        return Trial(*reduced, left_out)
+
+    def _left_out(
+        self, request: SchedulingRequest, wanted: list[ResourceRequestByCount]
+    ) -> list[ResourceRequest]:
+        # The constraint is about total capacity, which is what tasks meet in an empty cluster.
+        empty = SchedulingRequest(
+            disable_launch_config_check=True,
+            node_type_configs=request.node_type_configs,
+            resource_requests=wanted,
+        )
+        return list(self._scheduler.decide(empty).reply.infeasible_resource_requests)
+
+
+def count_by_type(instances: Iterable[AutoscalerInstance]) -> Counter[str]:
+    """The instances that Ray's scheduler counts."""
+    return Counter(
+        each.im_instance.instance_type
+        for each in instances
+        if InstanceUtil.is_ray_running_reachable(each.im_instance.status)
+    )
+
+
+def count_shapes(requests: Iterable[ResourceRequest]) -> Counter[bytes]:
+    return Counter(request.SerializeToString(deterministic=True) for request in requests)
+
+
+def _less(
+    wanted: list[ResourceRequestByCount], left_out: list[ResourceRequest]
+) -> ClusterResourceConstraint:
+    surplus, constraint = count_shapes(left_out), ClusterResourceConstraint()
+    for each in wanted:
+        shape = each.request.SerializeToString(deterministic=True)
+        dropped = min(each.count, surplus[shape])
+        surplus[shape] -= dropped
+        if dropped < each.count:
+            constraint.resource_requests.add(request=each.request, count=each.count - dropped)
+    return constraint
