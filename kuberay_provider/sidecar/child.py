@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, TypeVar
 from kuberay_provider import __version__
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.kube import ApiError, ClusterApi, connect
-from kuberay_provider.objects.pod import CLUSTER_LABEL
+from kuberay_provider.kube.paths import pod_selector, pods_path
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.sidecar.address import join_address
 from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link, Started
@@ -120,11 +120,8 @@ def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metri
 def _first_read(clusters: ClusterApi) -> RayCluster:
     """Read what every pass reads, so that a missing permission shows now."""
     cluster = clusters.get()
-    clusters.client.request(
-        "GET",
-        f"/api/v1/namespaces/{cluster.namespace}/pods",
-        params={"labelSelector": f"{CLUSTER_LABEL}={cluster.name}", "limit": "1"},
-    )
+    params = {"labelSelector": pod_selector(clusters.name), "limit": "1"}
+    clusters.client.request("GET", pods_path(clusters.namespace), params=params)
     return cluster
 
 

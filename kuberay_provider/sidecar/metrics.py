@@ -7,17 +7,14 @@ out from the last view when scraped, so a pass pays nothing for them and a remov
 import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from kuberay_provider.objects.pod import WaitReason
-
-if TYPE_CHECKING:
-    from kuberay_provider.scaler import View
-    from kuberay_provider.scaling.events import Event
+from kuberay_provider.scaling.events import Event
+from kuberay_provider.view import View
 
 PREFIX = "kuberay_provider_"
 PATCH_RESULTS = ("applied", "conflict", "failed", "dry-run")
@@ -48,7 +45,7 @@ class Metrics(Collector):
             self._patches.labels(result)
         self.registry.register(self)
 
-    def on_event(self, event: "Event") -> None:
+    def on_event(self, event: Event) -> None:
         if event.kind in PATCH_RESULTS:
             self._patches.labels(event.kind).inc()
         elif event.kind == "reverted":
@@ -57,7 +54,7 @@ class Metrics(Collector):
     def on_request(self, method: str, resource: str, status: int | None) -> None:
         self._requests.labels(method, resource, status or "none").inc()
 
-    def on_pass(self, view: "View", seconds: float, unmet_demand_age: float) -> None:
+    def on_pass(self, view: View, seconds: float, unmet_demand_age: float) -> None:
         now = self._clock()
         self._view = view
         self._unmet_since = now - unmet_demand_age if unmet_demand_age > 0 else None

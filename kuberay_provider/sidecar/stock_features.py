@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from ray.autoscaler.v2.instance_manager.cloud_providers.kuberay.cloud_provider import (
@@ -17,12 +17,11 @@ from ray.autoscaler.v2.instance_manager.cloud_providers.kuberay.cloud_provider i
 
 from kuberay_provider.kube import ClusterApi, Forbidden
 from kuberay_provider.kube.clusters import JSON_PATCH
+from kuberay_provider.kube.paths import pods_path
 from kuberay_provider.objects.raycluster import FIELD_MANAGER, RayCluster
 from kuberay_provider.sidecar import compat
 from kuberay_provider.sidecar.session import Session
-
-if TYPE_CHECKING:
-    from kuberay_provider.scaler import View
+from kuberay_provider.view import View
 
 RESIZE_ANNOTATION = "ray.io/ippr"
 IDLE_OPTIONS = "idleTerminationOptions"
@@ -61,8 +60,8 @@ class _Writes:
 
     def _send(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         clusters = self._clusters
-        on_pod = path.startswith("pods/")
-        path = f"/api/v1/namespaces/{clusters.namespace}/{path}" if on_pod else clusters.path
+        kind, _, rest = path.partition("/")
+        path = f"{pods_path(clusters.namespace)}/{rest}" if kind == "pods" else clusters.path
         try:
             return msgspec.json.decode(clusters.client.request(method, path, **options), type=dict)
         except Forbidden as error:
@@ -115,7 +114,7 @@ class _Provider(KubeRayProvider):  # type: ignore[misc]
         self._resize = resize
         self._validated: RayCluster | None = None
 
-    def sync_resizes(self, view: "View") -> None:
+    def sync_resizes(self, view: View) -> None:
         resizer, cluster = self._ippr_provider, view.snapshot.cluster
         if cluster != self._validated:
             resizer.validate_and_set_ippr_specs(cluster.document)
@@ -153,7 +152,7 @@ class StockFeatures:
         wanted = RESIZE_ANNOTATION in cluster.annotations and not self._session.settings.dry_run
         return wanted and compat.can_resize_in_place()
 
-    def sync(self, view: "View") -> None:
+    def sync(self, view: View) -> None:
         """Call before each reconcile."""
         if self._session.settings.dry_run:
             return

@@ -1,0 +1,161 @@
+"""Ray's v1 autoscaler, made to ask before it removes a worker.
+
+Left alone, it stops the nodes that it thinks idle whatever they have started since, finds them by
+IP, and knows nothing of pauses, multi-host replicas or a group's own idle timeout.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ray.autoscaler._private.autoscaler import StandardAutoscaler
+from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState, NodeStatus
+
+from kuberay_provider.node_types import autoscaler_config, idle_timeout_s
+from kuberay_provider.objects.pod import Pod
+from kuberay_provider.scaling.census import replicas_of
+from kuberay_provider.scaling.removal import is_dead, protected
+from kuberay_provider.sidecar.session import Session
+from kuberay_provider.view import View
+
+IDLE = "idle"  # the reason that Ray gives
+IN_USE_FOR_S = 3600  # "last used" this far ahead outlasts a slow iteration at any idle timeout
+
+log = logging.getLogger(__name__)
+
+
+class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
+    nodes_to_terminate: list[str]
+
+    def __init__(self, session: Session, provider: Any, monitor: Any) -> None:
+        self._session, self._provider = session, provider
+        self._nodes: Mapping[str, list[NodeState]] = {}
+        self._reasons: dict[str, str] = {}
+        super().__init__(
+            lambda: autoscaler_config(
+                self._view.cluster.document, self._view.shaped, fractions=True
+            ),
+            monitor.load_metrics,
+            session.gcs.client,
+            session.gcs.session_name,
+            update_interval_s=0,
+            event_summarizer=monitor.event_summarizer,
+            prom_metrics=monitor.prom_metrics,
+        )
+
+    @property
+    def _view(self) -> View:
+        view: View = self._provider.view
+        return view
+
+    def reset(self, errors_fatal: bool = False) -> None:
+        self.provider = self._provider  # or Ray would make one of its own
+        super().reset(errors_fatal=True)
+
+    def iterate(self, state: ClusterResourceState) -> None:
+        """Like `update`, on the provider's current view, and errors come out uncounted."""
+        self._nodes = _nodes_by_pod(state, self._view.live)
+        self.load_metrics.ray_nodes_last_used_time_by_ip = self._last_used(time.time())
+        self._reasons.clear()
+        self.reset()
+        self._update()
+
+    def schedule_node_termination(
+        self, node_id: str, reason_opt: str, logger_method: Callable[[str], None]
+    ) -> None:
+        self._reasons[node_id] = reason_opt
+        self.nodes_to_terminate.append(node_id)
+
+    def terminate_scheduled_nodes(self) -> None:
+        reasons = {**self._reasons, **self._broken_replicas()}
+        held = self._protected(busy=self._view.live.keys() - reasons.keys())
+        self.nodes_to_terminate = []
+        for _, hosts in self._replicas():
+            if any(pod.name in held or pod.name not in reasons for pod in hosts):
+                continue
+            # One refusal keeps the whole replica, and spares its other hosts the question.
+            if all(self._drain(pod.name, reasons[pod.name]) for pod in hosts):
+                for pod in hosts:
+                    super().schedule_node_termination(pod.name, reasons[pod.name], log.info)
+        super().terminate_scheduled_nodes()
+
+    def drain_nodes_via_gcs(self, provider_node_ids_to_drain: list[str]) -> None:
+        """Those pods have been drained already, and agreed to it."""
+
+    def _replicas(self) -> Iterator[tuple[str, list[Pod]]]:
+        for name, group in self._view.cluster.groups.items():
+            for hosts in replicas_of(self._view.workers.get(name, {}).values(), group):
+                yield name, hosts
+
+    def _protected(self, busy: set[str]) -> set[str]:
+        return protected(self._view.live, self._view.cluster, self._view.steering.policies, busy)
+
+    def _drain(self, pod: str, reason: str) -> bool:
+        gcs = self._session.gcs
+        return self._session.settings.dry_run or all(
+            gcs.drain_idle(node.node_id.hex(), "idle")
+            if reason == IDLE
+            else gcs.stop_node(node.node_id.hex())
+            for node in self._living(pod)
+        )
+
+    def _living(self, pod: str) -> list[NodeState]:
+        return [node for node in self._nodes.get(pod, ()) if node.status != NodeStatus.DEAD]
+
+    def _idle_ms(self, hosts: list[Pod]) -> list[int]:
+        return [node.idle_duration_ms for pod in hosts for node in self._living(pod.name)]
+
+    def _broken_replicas(self) -> dict[str, str]:
+        """Why each host should go, in replicas that have a dead host and no busy one."""
+        dead = self._dead_pods()
+        return {
+            pod.name: "its Ray node died" if pod.name in dead else IDLE
+            for _, hosts in self._replicas()
+            if any(pod.name in dead for pod in hosts) and all(self._idle_ms(hosts))
+            for pod in hosts
+        }
+
+    def _dead_pods(self) -> set[str]:
+        # A dead node that names no pod may have had this IP before the pod did.
+        ids = {
+            name: [node.node_id for node in nodes]
+            for name, nodes in self._nodes.items()
+            if not self._living(name) and any(node.instance_id == name for node in nodes)
+        }
+        started = self._session.gcs.start_times([id_ for pod in ids.values() for id_ in pod])
+        return {
+            name
+            for name, node_ids in ids.items()
+            if is_dead(self._view.live[name], max(started.get(id_, 0) for id_ in node_ids))
+        }
+
+    def _last_used(self, now: float) -> dict[str, float]:
+        """By IP, shifted so that Ray's one idle timeout acts as each group's own.
+
+        The hosts of a replica share a time, so Ray keeps whole replicas for minReplicas.
+        """
+        view, in_use = self._view, now + IN_USE_FOR_S
+        held, usual_timeout = self._protected(busy=set()), idle_timeout_s(view.cluster.document)
+        by_ip = {pod.ip: in_use for name in held if (pod := view.live[name]).ip}
+        for group, hosts in self._replicas():
+            if idle_ms := self._idle_ms(hosts):
+                own_timeout = view.types[group].idle_timeout_s
+                shift = 0 if own_timeout is None else own_timeout - usual_timeout
+                used = now - min(idle_ms) / 1000 + shift if all(idle_ms) else in_use
+                for ip in filter(None, (pod.ip for pod in hosts)):
+                    by_ip[ip] = max(used, by_ip.get(ip, used))
+        return by_ip
+
+
+def _nodes_by_pod(
+    state: ClusterResourceState, live: Mapping[str, Pod]
+) -> dict[str, list[NodeState]]:
+    by_ip = {pod.ip: name for name, pod in live.items()}
+    nodes = defaultdict(list)
+    for node in state.node_states:
+        name = node.instance_id or by_ip.get(node.node_ip_address, "")
+        if name in live:
+            nodes[name].append(node)
+    return dict(nodes)

@@ -1,0 +1,74 @@
+"""A sidecar process whose two streams go to files that a test can wait on."""
+
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+
+RUN = (sys.executable, "-m", "kuberay_provider", "run")
+_LEFT_OUT = ("RAY_CLUSTER_", "RAY_HEAD_POD_NAME", "KUBERAY_PROVIDER_", "KUBECONFIG", "KUBERNETES_")
+
+
+def eventually(condition, timeout=60, explain=lambda: ""):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s\n{explain()}"
+        time.sleep(0.05)
+    return result
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Running:
+    def __init__(self, directory, command, env=()):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_LEFT_OUT)}
+        name = f"sidecar-{time.monotonic_ns()}"
+        self._out, self._err = directory / f"{name}.out", directory / f"{name}.err"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                [str(part) for part in command],
+                env={**inherited, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", **dict(env)},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+            )
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    @property
+    def log(self):
+        return self.out + self.err
+
+    def until(self, condition, timeout=60):
+        return eventually(condition, timeout, lambda: self.log[-6000:])
+
+    def says(self, text, times=1):
+        self.until(lambda: self.log.count(text) >= times)
+
+    def children(self):
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if not is_gone(child)]
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,41 @@
+"""The real supervisor over an autoscaler that acts out argv: one word for each of its lives."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from kuberay_provider.settings import Settings
+from kuberay_provider.sidecar.link import Cause, Ended, Launch, Started
+from kuberay_provider.sidecar.logs import log_only_to
+from kuberay_provider.sidecar.supervisor import Supervisor
+
+lives, *script = sys.argv[1:]
+
+
+def act(launch, link):
+    log_only_to(link)
+    with open(lives, "a") as file:
+        file.write("x")
+    role = script[len(Path(lives).read_text()) - 1]
+    if role == "refuse":
+        return link.send(Ended(Cause.REFUSED, "permission denied"))
+    link.send(Started(None))
+    if role == "ignore-sigterm":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    logging.info("alive as %s", role)
+    if role == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    while True:
+        if role == "hang":
+            logging.warning("a thread still logs")
+        else:
+            link.heartbeat()
+        time.sleep(0.05)
+
+
+hung_after = 1.5 if "hang" in script else 60
+launch = Launch("demo", "default", None, Settings())
+Supervisor(launch, by_hand=True, autoscaler=act, hung_after=hung_after).run()

@@ -1,0 +1,134 @@
+"""`kuberay-provider run` up to the point where it needs a GCS, with a stand-in for Ray."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from kuberay_provider.sandbox import builders
+from kuberay_provider.sandbox.server import write_kubeconfig
+from tests.sidecar.running import RUN, Running, eventually, is_gone
+
+IN_POD = {"RAY_HEAD_POD_NAME": "demo-head", "RAY_CLUSTER_NAME": "demo"}
+RAYS_OWN = "stand-in: kuberay-autoscaler --cluster-name=demo --cluster-namespace="
+
+
+@pytest.fixture
+def run(tmp_path, api_server, namespace):
+    """This Ray has a sidecar of its own, and none of the private names that ours needs."""
+    scripts = tmp_path / "ray" / "scripts"
+    scripts.mkdir(parents=True)
+    (scripts.parent / "__init__.py").touch()
+    (scripts / "scripts.py").write_text(
+        "import signal, sys; print('stand-in:', *sys.argv[1:], flush=True); signal.pause()"
+    )
+    kubeconfig = api_server.write_kubeconfig(tmp_path / "kubeconfig", namespace)
+    base = {"KUBECONFIG": str(kubeconfig), "PYTHONPATH": str(tmp_path)}
+    return lambda *flags, **env: Running(tmp_path, [*RUN, *flags], base | env)
+
+
+@pytest.fixture
+def cluster(admin, namespace):
+    admin.create("rayclusters", namespace, builders.raycluster("demo"))
+
+
+def assert_refused(sidecar, cause):
+    assert sidecar.process.wait(60) > 0
+    assert sidecar.out == ""
+    (line,) = sidecar.err.splitlines()
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "pass --cluster-name"),
+        (["--cluster-name", "absent"], "RayCluster 'absent' not found"),
+        (["--cluster-name", "../pods"], "not a valid cluster name"),
+        (["--cluster-name", "demo", "--create-timeout", "soon"], "use a duration"),
+        (["--cluster-name", "demo", "--create-timout", "5"], "--create-timeout"),
+        (["--cluster-name", "demo", "--gcs-address", "head"], "use HOST:PORT"),
+    ],
+)
+def test_by_hand_bad_input_gets_one_line(run, flags, cause):
+    with run(*flags) as sidecar:
+        assert_refused(sidecar, cause)
+
+
+@pytest.mark.parametrize("lacking", ["get rayclusters", "list pods"])
+def test_by_hand_a_denied_permission_gets_one_line(
+    run, cluster, api_server, namespace, tmp_path, lacking
+):
+    kubeconfig = api_server.write_kubeconfig(tmp_path / "weak", namespace, without=[lacking])
+    with run("--cluster-name", "demo", "--kubeconfig", kubeconfig) as sidecar:
+        assert_refused(sidecar, "grant {!r} on {}".format(*lacking.split()))
+
+
+def test_by_hand_bad_credentials_get_one_line(run, api_server, tmp_path):
+    kubeconfig = write_kubeconfig(tmp_path / "stale", api_server.url, "expired", "default")
+    with run("--cluster-name", "demo", "--kubeconfig", kubeconfig) as sidecar:
+        assert_refused(sidecar, "does not accept our credentials")
+
+
+def test_in_the_pod_a_missing_cluster_is_waited_for(run, admin, namespace):
+    with run("--log-format", "json", **IN_POD) as sidecar:
+        sidecar.says("RayCluster 'demo' not found")
+        admin.create("rayclusters", namespace, builders.raycluster("demo"))
+        sidecar.says(RAYS_OWN)
+        messages = [json.loads(line)["message"] for line in sidecar.err.splitlines()]
+        assert sum("not found" in message for message in messages) == 1
+
+
+def test_an_api_server_that_comes_up_late_is_waited_for(run, cluster, relay, namespace, tmp_path):
+    kubeconfig = relay.write_kubeconfig(tmp_path / "relayed", namespace)
+    with run("--cluster-name", "demo", "--kubeconfig", kubeconfig) as sidecar:
+        with relay.outage():
+            sidecar.says("Waiting for the API server")
+        sidecar.says(RAYS_OWN)
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "cause"),
+    [
+        (["--pod-source", "guess"], {}, "use list or watch"),
+        (["--pod-sauce", "list"], {}, "--pod-source"),
+        ([], {"KUBERAY_PROVIDER_CREATE_TIMOUT": "5", "KUBERAY_PROVIDER_DRY_RUN": "no"}, "TIMOUT"),
+    ],
+)
+def test_in_the_pod_a_bad_setting_runs_rays_own_sidecar(run, flags, env, cause):
+    with run(*flags, "--cluster-namespace", "jobs", **IN_POD, **env) as sidecar:
+        sidecar.says(RAYS_OWN + "jobs")
+        (line,) = sidecar.err.splitlines()
+        assert "Running Ray's own sidecar instead" in line and cause in line
+        assert sidecar.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "cause"),
+    [
+        (["--dryrun"], {}, "--dry-run"),
+        ([], {"KUBERAY_PROVIDER_DRYRUN": "1"}, "KUBERAY_PROVIDER_DRY_RUN"),
+        (["--dry-run", "--pod-source", "guess"], {}, "use list or watch"),
+        (["--dry-run"], {}, "is not supported"),
+    ],
+)
+def test_a_dry_run_never_starts_rays_own_sidecar(run, cluster, flags, env, cause):
+    with run(*flags, **IN_POD, **env) as sidecar:
+        assert_refused(sidecar, cause)
+
+
+def test_a_ray_that_lacks_a_name_gets_its_own_sidecar_kept_alive(run, cluster, namespace):
+    with run(**IN_POD) as sidecar:
+        sidecar.says(RAYS_OWN + namespace)
+        assert "No module named 'ray.exceptions'" in sidecar.err
+        sidecar.children()[0].kill()
+        sidecar.says(RAYS_OWN, times=2)
+        (rays_own,) = sidecar.children()
+        sidecar.process.kill()
+        eventually(lambda: is_gone(rays_own))
+
+
+def test_the_supervisor_does_not_import_ray():
+    check = "import sys, kuberay_provider.sidecar.supervisor; sys.exit('ray' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
