@@ -45,12 +45,13 @@ def pods_path(namespace: str) -> str:
     return f"/api/v1/namespaces/{checked_name('namespace', namespace)}/pods"
 
 
-def raycluster_path(namespace: str, name: str) -> str:
+def rayclusters_path(namespace: str) -> str:
     version = checked_name("KUBERAY_CRD_VER", os.environ.get("KUBERAY_CRD_VER") or "v1")
-    return (
-        f"/apis/ray.io/{version}/namespaces/{checked_name('namespace', namespace)}"
-        f"/rayclusters/{checked_name('cluster name', name)}"
-    )
+    return f"/apis/ray.io/{version}/namespaces/{checked_name('namespace', namespace)}/rayclusters"
+
+
+def raycluster_path(namespace: str, name: str) -> str:
+    return f"{rayclusters_path(namespace)}/{checked_name('cluster name', name)}"
 
 
 def pod_selector(cluster_name: str) -> str:

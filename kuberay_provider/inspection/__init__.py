@@ -1,0 +1,1 @@
+"""What `status` and `doctor` find out, as values and as text. Nothing here changes a cluster."""

@@ -1,0 +1,159 @@
+"""A cluster's status: counts and separate conditions, and no verdict on the whole.
+
+Counts are pods, from the census that scaling uses. This is also the JSON that `status` prints.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from kuberay_provider.inspection.demand import Unknown
+from kuberay_provider.node_types import node_types
+from kuberay_provider.objects.pod import HEAD, Pod, Wait, WaitReason
+from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS, RayCluster
+from kuberay_provider.scaling.census import Census, take_census, workers_by_group
+from kuberay_provider.scaling.explanation import Explanation, UnmetDemand
+from kuberay_provider.scaling.values import Snapshot
+from kuberay_provider.scaling.waiting import waits
+from kuberay_provider.settings import Settings
+from kuberay_provider.steering import PREFIX, read_steering
+
+
+class Waiting(msgspec.Struct, frozen=True):
+    count: int
+    reason: WaitReason
+    message: str
+
+
+class GroupStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """A group that the spec no longer has is given no bounds."""
+
+    name: str
+    hosts: int | None = None  # pods to a replica
+    minimum: int | None = None
+    maximum: int | None = None
+    desired: int | None = None
+    ready: int
+    pending: int
+    leaving: int
+    waiting: list[Waiting]
+
+
+class Condition(msgspec.Struct, frozen=True):
+    type: str
+    status: bool
+    message: str = ""
+    group: str | None = None
+
+
+class ClusterStatus(msgspec.Struct, frozen=True):
+    name: str
+    namespace: str
+    groups: list[GroupStatus]
+    conditions: list[Condition]
+    unmet_demand: tuple[UnmetDemand, ...] | None
+    unmet_demand_unknown: str | None  # why the above is None
+
+
+def cluster_status(snapshot: Snapshot, told: Explanation | Unknown, now: float) -> ClusterStatus:
+    cluster, census = snapshot.cluster, take_census(snapshot, now)
+    workers = workers_by_group(snapshot.pods.values())
+    removed = sorted(workers.keys() - census.keys())
+    return ClusterStatus(
+        name=cluster.name,
+        namespace=cluster.namespace,
+        groups=[_group(counted, cluster) for counted in census.values()]
+        + [_removed_group(name, workers[name]) for name in removed],
+        conditions=[
+            _head_ready(snapshot),
+            *_cluster_conditions(cluster),
+            *_group_conditions(cluster, census),
+            *(Condition("Removed", True, "the spec no longer has it", name) for name in removed),
+            *(_back_offs(told, now) if isinstance(told, Explanation) else ()),
+        ],
+        unmet_demand=told.unmet if isinstance(told, Explanation) else None,
+        unmet_demand_unknown=told.why if isinstance(told, Unknown) else None,
+    )
+
+
+def _group(census: Census, cluster: RayCluster) -> GroupStatus:
+    group, waiting = census.group, waits(census, cluster)
+    unlimited = group.max_replicas == UNLIMITED_REPLICAS
+    return GroupStatus(
+        name=group.name,
+        hosts=group.hosts,
+        minimum=group.min_replicas * group.hosts,
+        maximum=None if unlimited else group.max_replicas * group.hosts,
+        desired=0 if cluster.halted else group.desired_pods,
+        ready=sum(pod.running for pod in census.live.values()),
+        pending=waiting.total(),
+        leaving=len(census.condemned) + len(census.ending) + len(census.stuck),
+        waiting=_most_first(waiting),
+    )
+
+
+def _removed_group(name: str, pods: Mapping[str, Pod]) -> GroupStatus:
+    live = [pod for pod in pods.values() if not pod.ending]
+    waiting = Counter(pod.wait for pod in live if pod.wait)
+    return GroupStatus(
+        name=name,
+        ready=sum(pod.running for pod in live),
+        pending=waiting.total(),
+        leaving=len(pods) - len(live),
+        waiting=_most_first(waiting),
+    )
+
+
+def _most_first(waiting: Counter[Wait]) -> list[Waiting]:
+    return [Waiting(count, wait.reason, wait.message) for wait, count in waiting.most_common()]
+
+
+def _head_ready(snapshot: Snapshot) -> Condition:
+    heads = (pod for pod in snapshot.pods.values() if pod.kind == HEAD)
+    head = min(heads, key=lambda pod: (pod.ending, not pod.running), default=None)
+    if head is None:
+        return Condition("HeadReady", False, "there is no head pod")
+    if head.ending:
+        state = "is terminating" if head.terminating else "has ended"
+        return Condition("HeadReady", False, f"{head.name} {state}")
+    message = f"{head.name} is {head.wait}" if head.wait else head.name
+    return Condition("HeadReady", head.running, message)
+
+
+def _cluster_conditions(cluster: RayCluster) -> Iterator[Condition]:
+    enabled = bool(cluster.document.get("spec", {}).get("enableInTreeAutoscaling"))
+    yield Condition("Autoscaling", enabled, "" if enabled else "enableInTreeAutoscaling is not set")
+    failure = cluster.replica_failure
+    yield Condition("ReplicaFailure", failure is not None, failure or "")
+    if cluster.halted:
+        yield Condition("Suspended", True, "the RayCluster is suspended or being deleted")
+    steering = read_steering(cluster, Settings())
+    if steering.hand_over:
+        yield Condition("HandedOver", True, f"to Ray's own sidecar, by {PREFIX}autoscaler")
+    for problem in steering.problems:
+        yield Condition("AnnotationIgnored", True, problem)
+
+
+def _group_conditions(cluster: RayCluster, census: Mapping[str, Census]) -> Iterator[Condition]:
+    types, policies = node_types(cluster.document), read_steering(cluster, Settings()).policies
+    for name, counted in census.items():
+        group, policy = counted.group, policies[name]
+        stuck = f"{len(counted.stuck)} past the deadline, such as {min(counted.stuck, default='')}"
+        messages = {
+            "Suspended": group.suspended and "the operator keeps no pods for it",
+            "Unreadable": types[name].problem,
+            "ScaleUpPaused": policy.scale_up_paused and f"by {PREFIX}pause",
+            "ScaleDownPaused": policy.scale_down_paused and f"by {PREFIX}pause",
+            "ScaleGated": ", ".join(group.scale_gates),
+            "AtMaximum": group.clamp(group.replicas) >= group.max_replicas
+            and f"maxReplicas is {group.max_replicas}",
+            "StuckTerminating": bool(counted.stuck) and stuck,
+        }
+        yield from (Condition(kind, True, text, name) for kind, text in messages.items() if text)
+
+
+def _back_offs(explanation: Explanation, now: float) -> Iterator[Condition]:
+    for name, closure in explanation.closed.items():
+        if closure.cause == "backing-off" and (closure.until is None or closure.until > now):
+            yield Condition("BackingOff", True, closure.message, name)
