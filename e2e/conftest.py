@@ -5,8 +5,8 @@ import pytest
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 from tests.fixtures import admin, namespace, relay  # noqa: F401
 
-# A test that a module here imports from tests/ should still explain a failed assert.
-pytest.register_assert_rewrite("tests")
+# Tests that the modules here import from tests/ should still explain a failed assert.
+pytest.register_assert_rewrite("tests.apiserver", "tests.scenarios")
 
 
 @pytest.fixture(scope="session")
