@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from kuberay_provider.objects.pod import Wait
 from kuberay_provider.scaling import backoff, creations, deletions, reverts
 from kuberay_provider.scaling.census import Census, take_census
+from kuberay_provider.scaling.deletions import Deletions
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.values import Change, Intent, Plan, Policy, Snapshot
 from kuberay_provider.scaling.waiting import why_never_created
@@ -17,7 +18,7 @@ from kuberay_provider.scaling.waiting import why_never_created
 
 @dataclass(frozen=True)
 class Memory:
-    deletions: deletions.Deletions = field(default_factory=dict)
+    deletions: Deletions = field(default_factory=dict)
     shortages: creations.Shortages = field(default_factory=dict)
     back_offs: backoff.BackOffs = field(default_factory=dict)
     writes: reverts.Writes = field(default_factory=dict)
