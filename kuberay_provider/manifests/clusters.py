@@ -1,5 +1,6 @@
 """The RayClusters, RayJobs and RayServices among a file's documents and Lists."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ _SPEC_PATHS = {
     "RayJob": ("spec", "rayClusterSpec"),
     "RayService": ("spec", "rayClusterConfig"),
 }
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _NAMES_SHOWN = 8
 
 
@@ -63,7 +65,11 @@ def choose(
     if not everything:
         if action := HELM_ACTION.search(source.text):
             raise source.template_error(action.start())
-        raise source.error("no RayCluster, RayJob or RayService here: pass a file that has one")
+        kinds = {f"{text_of(_at(node, 'kind'))!r:.40}" for node in documents if _at(node, "kind")}
+        others = f", only {', '.join(sorted(kinds)[:_NAMES_SHOWN])}" if kinds else ""
+        raise source.error(
+            f"no RayCluster, RayJob or RayService of ray.io here{others}: pass a file that has one"
+        )
     chosen = [
         found
         for found in everything
@@ -100,6 +106,10 @@ def as_raycluster(source: Source, found: Found, namespace: str | None = None) ->
         fix = "pass the RayCluster that its clusterSelector names" if borrows else "add it"
         raise source.error(f"{found} has no {spec_path}: {fix}", found.node.start)
     checked |= {"name": found.name, "namespace": found.namespace or namespace or "default"}
+    for key in ("name", "namespace"):
+        if not _NAME.fullmatch(checked[key]):
+            fix = "use lower-case letters, digits and hyphens"
+            raise source.error(f"metadata.{key} is {checked[key]!r:.80}: {fix}", found.node.start)
     cluster = {
         "apiVersion": "ray.io/v1",
         "kind": "RayCluster",

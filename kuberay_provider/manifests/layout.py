@@ -4,7 +4,6 @@ Deleting what was appended gives back the same bytes.
 """
 
 import json
-import re
 from typing import Any, NamedTuple
 
 import yaml

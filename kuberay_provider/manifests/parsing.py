@@ -20,6 +20,7 @@ MAX_CHARACTERS = 20_000_000
 
 # Only Helm's own objects: Vault annotations and alert rules rightly hold other templates.
 HELM_ACTION = re.compile(r"\{\{[^{}\n]{0,200}\.(Values|Release|Chart)\b")
+_TOO_DEEP = f"nesting is deeper than {MAX_DEPTH} levels: pass only the Ray manifest"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
 _NON_SPACE = re.compile(r"\S")
@@ -71,8 +72,7 @@ class _Builder:
         self._values += measured.values
         self._characters += measured.characters
         if len(self._open) + measured.height > MAX_DEPTH:
-            message = f"nesting is deeper than {MAX_DEPTH} levels: pass only the Ray manifest"
-            raise self._source.error(message, measured.node.start)
+            raise self._source.error(_TOO_DEEP, measured.node.start)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             message = (
                 f"with aliases expanded it is over {MAX_VALUES:,} values or "
@@ -158,8 +158,16 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> ManifestError:
         if "#" not in source.text[line_start : action.start()]:
             return source.template_error(action.start())
     offset = error.problem_mark.index if error.problem_mark else 0
+    if error.context_mark and source.text.startswith("{{", error.context_mark.index):
+        return source.template_error(error.context_mark.index)
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, so may reach its limit first
+        return source.error(_TOO_DEEP, offset)
     if source.text.startswith("\t", offset):
         return source.error("YAML forbids a tab here: indent with spaces", offset)
+    if source.text.startswith("```", offset):
+        return source.error("a Markdown fence is not YAML: remove it", offset)
+    if (pasted := source.text.rfind("\xa0", max(offset - 200, 0), offset + 1)) >= 0:
+        return source.error("a no-break space, as web pages have: use a plain space", pasted)
     cause = str(error.problem)
     if error.context and error.context_mark:
         cause += f" {error.context} from line {error.context_mark.line + 1}"

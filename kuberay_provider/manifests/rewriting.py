@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from os.path import commonprefix
 from typing import Any
 
 from kuberay_provider.manifests.layout import Edit, Layout
@@ -85,8 +84,7 @@ def _map_edits(layout: Layout, node: Map, wanted: dict[str, Any]) -> Iterator[Ed
 def _sequence_edits(layout: Layout, node: Sequence, wanted: list[Any]) -> Iterator[Edit]:
     current = node.value()
     if len(wanted) < len(current):
-        differing = (index for index, value in enumerate(wanted) if value != current[index])
-        yield layout.delete(node, next(differing, len(wanted)))
+        yield layout.delete(node, _shared(current, wanted))
         return
     for item, old, new in zip(node.children, current, wanted, strict=False):
         if old != new:
@@ -98,10 +96,16 @@ def _sequence_edits(layout: Layout, node: Sequence, wanted: list[Any]) -> Iterat
 def _word_edits(text: str, node: Scalar, wanted: str) -> Iterator[Edit]:
     """Change only the words that differ, which keeps a script's quoting and line breaks."""
     old, new = (re.split(r"(\s+)", string) for string in (node.text, wanted))
-    before = len(commonprefix([old, new]))
-    after = len(commonprefix([old[before:][::-1], new[before:][::-1]]))
+    before = _shared(old, new)
+    after = _shared(old[before:][::-1], new[before:][::-1])
     gone, come = ("".join(words[before : len(words) - after]) for words in (old, new))
     spelled = text[node.start : node.end]
     if gone and spelled.count(gone) == 1 and _SAFE_IN_ANY_QUOTES.fullmatch(come):
         start = node.start + spelled.index(gone)
         yield Edit(start, start + len(gone), come)
+
+
+def _shared(first: list[Any], second: list[Any]) -> int:
+    """How many items both lists begin with."""
+    shorter = min(len(first), len(second))
+    return next((index for index in range(shorter) if first[index] != second[index]), shorter)

@@ -130,7 +130,7 @@ def conform(source: Source, node: Node, shape: Any, path: str) -> Any:
 
 def _scalar(source: Source, node: Node, shape: Any, path: str) -> Any:
     text = text_of(node)
-    value = node.value() if isinstance(node.resolved(), Scalar) else None
+    value: Any = node.value() if isinstance(node.resolved(), Scalar) else None
     if shape is str:
         if value is None:
             raise _misfit(source, node, path, "a string, in quotes if it starts with a bracket")

@@ -53,6 +53,8 @@ def switch_values(
                 conform(source, node, HELM_HEAD, "head")
             if new_head := _switch_for_chart(values.get("head") or {}, switch):
                 values["head"] = new_head
+            elif values.get("head"):
+                del values["head"]
             return rewrite(source, documents, {0: values})
         found = only(source, choose(source, documents, name, namespace))
         head = _head(as_raycluster(source, found)["spec"])
@@ -72,6 +74,8 @@ def _switch_for_chart(head: Head, switch: Switch) -> Head:
     switched = switch(head)
     if "volumes" not in head and is_switched_in(switched):
         switched["volumes"] = [_LOG_VOLUME, *switched.get("volumes", ())]
+    elif is_switched_in(head) and switched.get("volumes") == [_LOG_VOLUME]:
+        del switched["volumes"]  # the chart's default
     return switched
 
 

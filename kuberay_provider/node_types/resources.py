@@ -1,7 +1,7 @@
 """The resources that a group's Ray nodes will advertise, by the rules of KubeRay's operator.
 
-Each resource comes from the first that has it: the group's `resources`, its `rayStartParams`,
-the limits of its first container. CPU and memory may also come from that container's requests.
+Each resource comes from the first that has it: the user's own `ray start`, the group's `resources`,
+its `rayStartParams`, its first container's limits and, for CPU and memory, that one's requests.
 CPUs, GPUs and memory are rounded up; other resources keep their fractions.
 """
 
@@ -12,7 +12,12 @@ from fractions import Fraction
 from typing import Any
 
 from kuberay_provider.node_types.quantity import parse_quantity
-from kuberay_provider.node_types.start_params import Unreadable, custom_resources, whole_number
+from kuberay_provider.node_types.start_params import (
+    Unreadable,
+    custom_resources,
+    own_start_flags,
+    whole_number,
+)
 
 _START_FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
 _GPU_NAME = re.compile(r"(gpu|nvidia\.com/mig-\d+g\.\d+gb)$")
@@ -33,13 +38,14 @@ def advertised_resources(group: Mapping[str, Any]) -> dict[str, float]:
     if not pod.get("containers"):
         raise Unreadable("its pod template has no container: add one that runs Ray")
     container = pod["containers"][0].get("resources") or {}
-    params = group.get("rayStartParams") or {}
+    own = own_start_flags(pod["containers"][0])
+    params = (group.get("rayStartParams") or {}) | own
     standard, custom = _group_resources(group.get("resources") or {})
 
     for name, flag in _START_FLAGS.items():
-        if name not in standard and flag in params:
+        if flag in own or (flag in params and name not in standard):
             standard[name] = whole_number(flag, params[flag])
-    if not custom and "resources" in params:
+    if "resources" in own or ("resources" in params and not custom):
         custom = custom_resources(params["resources"])
 
     limits, requests = _amounts(container, "limits"), _amounts(container, "requests")

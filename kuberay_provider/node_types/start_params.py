@@ -6,7 +6,7 @@ The operator pastes each into a shell command, so people wrap them in all kinds 
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,10 @@ _FLAG_OF = {
     "memory": "memory",
     "object_store_memory": "object-store-memory",
 }
+_OWN_FLAG = re.compile(
+    r"--(num-cpus|num-gpus|memory|resources)[= ]+"
+    r"""('[^']*'|"(?:[^"\\]|\\.)*"|\{[^}]*\}|[^\s;&|]+)"""
+)
 _LARGEST_AMOUNT = 2**63
 
 
@@ -51,6 +55,13 @@ def start_labels(value: object) -> dict[str, str]:
         pairs = (pair.partition("=") for pair in str(value).strip(_QUOTES).split(","))
         labels = {key.strip(): text.strip() for key, equals, text in pairs if equals}
     return {key: str(text) for key, text in labels.items() if "$" not in f"{key}{text}"}
+
+
+def own_start_flags(container: Mapping[str, Any]) -> dict[str, str]:
+    """The flags of a `ray start` in the container's command, which the operator leaves alone."""
+    words = [*(container.get("command") or ()), *(container.get("args") or ())]
+    _, _, rest = " ".join(map(str, words)).replace("\\\n", " ").partition("ray start")
+    return {flag: value for flag, value in _OWN_FLAG.findall(rest) if not set(value) & set("$`")}
 
 
 def _is_amount(value: object) -> bool:
