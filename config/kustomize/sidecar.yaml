@@ -1,0 +1,46 @@
+# The parts that kustomization.yaml copies into each cluster. This object is never output.
+apiVersion: kuberay-provider/v1
+kind: SidecarParts
+metadata:
+  name: kuberay-provider
+  annotations:
+    config.kubernetes.io/local-config: 'true'
+spec:
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    args:
+    - /opt/kuberay-provider/bin/kuberay-provider run --cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)
+    volumeMounts:
+    - name: kuberay-provider
+      mountPath: /opt/kuberay-provider
+      readOnly: true
+  initContainers:
+  - name: kuberay-provider
+    image: kuberay-provider
+    command:
+    - cp
+    - -R
+    - /payload/.
+    - /opt/kuberay-provider
+    volumeMounts:
+    - name: kuberay-provider
+      mountPath: /opt/kuberay-provider
+    resources:
+      requests:
+        cpu: 100m
+        memory: 64Mi
+      limits:
+        cpu: 100m
+        memory: 64Mi
+    securityContext:
+      runAsNonRoot: true
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop:
+        - ALL
+      seccompProfile:
+        type: RuntimeDefault
+  volumes:
+  - name: kuberay-provider
+    emptyDir: {}

@@ -1,0 +1,82 @@
+# A RayCluster with the sidecar switched in. It needs KubeRay 1.7, and your own build of
+# config/Dockerfile in place of my-team/kuberay-provider:0.1.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: example
+spec:
+  rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true
+  autoscalerOptions:
+    version: v2
+    idleTimeoutSeconds: 60
+    args:
+    - /opt/kuberay-provider/bin/kuberay-provider run --cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)
+    volumeMounts:
+    - name: kuberay-provider
+      mountPath: /opt/kuberay-provider
+      readOnly: true
+  headGroupSpec:
+    rayStartParams:
+      num-cpus: "0"  # keep tasks off the head
+    template:
+      spec:
+        containers:
+        - name: ray-head
+          image: rayproject/ray:2.61.0
+          resources:
+            limits: {cpu: "1", memory: 4Gi}
+        initContainers:
+        - name: kuberay-provider
+          image: my-team/kuberay-provider:0.1
+          command:
+          - cp
+          - -R
+          - /payload/.
+          - /opt/kuberay-provider
+          volumeMounts:
+          - name: kuberay-provider
+            mountPath: /opt/kuberay-provider
+          resources:
+            requests:
+              cpu: 100m
+              memory: 64Mi
+            limits:
+              cpu: 100m
+              memory: 64Mi
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            seccompProfile:
+              type: RuntimeDefault
+        volumes:
+        - name: kuberay-provider
+          emptyDir: {}
+  workerGroupSpecs:
+  - groupName: cpu
+    minReplicas: 0
+    maxReplicas: 10
+    rayStartParams: {}
+    template:
+      spec:
+        containers:
+        - name: ray-worker
+          image: rayproject/ray:2.61.0
+          resources:
+            limits: {cpu: "4", memory: 8Gi}
+  - groupName: gpu
+    minReplicas: 0
+    maxReplicas: 4
+    idleTimeoutSeconds: 20  # the costly workers leave sooner
+    rayStartParams: {}
+    template:
+      spec:
+        containers:
+        - name: ray-worker
+          image: rayproject/ray:2.61.0-gpu
+          resources:
+            limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
