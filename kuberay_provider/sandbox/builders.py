@@ -125,10 +125,11 @@ def running(
     *,
     started_at: float | None = None,
     restarts: int = 0,
+    ready: bool = True,
     container: str = RAY_CONTAINER,
 ) -> Document:
     state = {"running": {"startedAt": timestamp(started_at)}}
-    return _scheduled("Running", container, state, restarts) | {
+    return _scheduled("Running", container, state, restarts, ready) | {
         "podIP": ip,
         "podIPs": [{"ip": ip}],
     }
@@ -185,8 +186,9 @@ def _unscheduled(reason: str, message: str) -> Document:
     return {"phase": "Pending", "conditions": [condition]}
 
 
-def _scheduled(phase: str, container: str, state: Document, restarts: int = 0) -> Document:
-    ready = "running" in state
+def _scheduled(
+    phase: str, container: str, state: Document, restarts: int = 0, ready: bool = False
+) -> Document:
     return {
         "phase": phase,
         "conditions": [_condition("PodScheduled", True), _condition("Ready", ready)],

@@ -1,0 +1,70 @@
+"""A test's handle on one RayCluster and its pods. Every read asks the API server."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL
+from kuberay_provider.objects.raycluster import Group, parse_raycluster
+from kuberay_provider.sandbox.admin import Admin, AdminError, Object
+from kuberay_provider.sandbox.operator.pods import is_ready, label
+
+
+class ClusterAccess:
+    admin: Admin
+    namespace: str
+    _name: str | None = None
+
+    @property
+    def name(self) -> str:
+        if self._name is None:
+            raise ProviderError("the sandbox has no RayCluster yet: call apply() first")
+        return self._name
+
+    def cluster(self) -> Object:
+        return self.admin.get("rayclusters", self.namespace, self.name)
+
+    def group(self, name: str) -> Group:
+        groups = parse_raycluster(self.cluster()).groups
+        if name not in groups:
+            raise ProviderError(f"there is no group {name!r}: use one of {', '.join(groups)}")
+        return groups[name]
+
+    def replicas(self, group: str) -> int:
+        return self.group(group).replicas
+
+    def pods(self, group: str | None = None) -> list[Object]:
+        """Terminating ones too. With no `group`, the head's and every group's."""
+        selector = f"{CLUSTER_LABEL}={self.name}"
+        pods = self.admin.list("pods", self.namespace, labelSelector=selector)["items"]
+        return [pod for pod in pods if group in (None, label(pod, GROUP_LABEL))]
+
+    def ready(self, group: str) -> list[str]:
+        """The names of the pods that are ready and not terminating."""
+        return [
+            pod["metadata"]["name"]
+            for pod in self.pods(group)
+            if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def edit(self, change: Callable[[Object], object]) -> Object:
+        """Let `change` alter the RayCluster in place; again if another writer gets in first."""
+        while True:
+            cluster = self.cluster()
+            change(cluster)
+            try:
+                return self.admin.replace("rayclusters", self.namespace, cluster)
+            except AdminError as error:
+                if error.status != 409:
+                    raise
+
+    def edit_group(self, name: str, **fields: Any) -> Object:
+        """Set fields of a worker group's spec, such as `maxReplicas=3`."""
+        index = self.group(name).index
+        return self.edit(lambda cluster: cluster["spec"]["workerGroupSpecs"][index].update(fields))
+
+    def annotate(self, annotations: dict[str, str | None], pod: str | None = None) -> Object:
+        """On the RayCluster, or on the named pod. None removes an annotation."""
+        kind, name = ("pods", pod) if pod else ("rayclusters", self.name)
+        patch = {"metadata": {"annotations": annotations}}
+        return self.admin.patch(kind, self.namespace, name, patch)

@@ -1,0 +1,196 @@
+"""`Sandbox`: one RayCluster on this machine, with an API server, an operator and real Ray nodes.
+
+Autoscalers and drivers are real processes. An autoscaler has only KubeRay's default Role.
+"""
+
+import os
+import secrets
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.node_types import autoscaler_config
+from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.sandbox.admin import Object
+from kuberay_provider.sandbox.apiserver import EmbeddedApiServer
+from kuberay_provider.sandbox.cluster_access import ClusterAccess
+from kuberay_provider.sandbox.kubelet import Kubelet
+from kuberay_provider.sandbox.local_pod import Behaviour
+from kuberay_provider.sandbox.operator import Operator
+from kuberay_provider.sandbox.ports import LOOPBACK, Ports
+from kuberay_provider.sandbox.processes import Process, Processes
+from kuberay_provider.sandbox.ray_containers import RayContainers, uses_v2
+from kuberay_provider.sandbox.ray_env import ray_environment
+from kuberay_provider.sandbox.ray_link import RayLink
+from kuberay_provider.sandbox.server import ApiServer
+
+T = TypeVar("T")
+Env = Mapping[str, str] | None
+POLL_S = 0.05
+
+
+class Sandbox(ClusterAccess):
+    """A context manager. With no `server` it embeds one; with no `namespace` it makes one."""
+
+    def __init__(
+        self,
+        server: ApiServer | None = None,
+        namespace: str | None = None,
+        *,
+        operator: bool = True,
+        workers: Behaviour | str = Behaviour.RAY,
+    ) -> None:
+        self._given = server, namespace
+        self._with_operator, self._workers = operator, Behaviour(workers)
+        self._link: RayLink | None = None
+
+    def __enter__(self) -> "Sandbox":
+        server, namespace = self._given
+        with ExitStack() as stack:
+            self.server = server or stack.enter_context(EmbeddedApiServer())
+            self.admin = self.server.admin
+            self.namespace = namespace or f"sandbox-{secrets.token_hex(4)}"
+            if namespace is None:
+                self.admin.create_namespace(self.namespace)
+            self._ports, self._processes = Ports(), Processes()
+            stack.callback(self._ports.close)
+            stack.callback(self._processes.close)
+            self.directory = self._processes.directory
+            self.gcs_address = f"{LOOPBACK}:{self._ports.reserve()}"
+            self.kubeconfig = self.directory / "kubeconfig"
+            self.server.write_kubeconfig(self.kubeconfig, self.namespace)
+            self.env = ray_environment(self.directory, self.gcs_address, self._ports)
+            self.env["KUBECONFIG"] = str(self.kubeconfig)
+            containers = RayContainers(self._processes, self.env)
+            kubelet = Kubelet(self.admin, self.namespace, containers, self._workers)
+            self.kubelet = stack.enter_context(kubelet)
+            self.operator = Operator(self.admin, self.namespace)
+            if self._with_operator:
+                stack.enter_context(self.operator)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def apply(self, cluster: Object, *, wait: bool = True) -> None:
+        """Create the RayCluster, and wait until its head is ready."""
+        if self._name not in (None, cluster["metadata"]["name"]):
+            raise ProviderError(f"this sandbox holds {self._name!r}: use another for a second one")
+        metadata = {**cluster["metadata"], "namespace": self.namespace}
+        self.admin.create("rayclusters", self.namespace, {**cluster, "metadata": metadata})
+        self._name = metadata["name"]
+        if wait:
+            self.wait_for(lambda: self.ready(HEAD_GROUP), what="the head to be ready")
+
+    def pods_ever(self, group: str) -> list[str]:
+        """The name of every pod that the group has had, oldest first."""
+        seen = [name for name, its in self.kubelet.history.copy().items() if its == group]
+        return list(dict.fromkeys(seen + [pod["metadata"]["name"] for pod in self.pods(group)]))
+
+    def restart_head(self) -> None:
+        """The GCS comes back empty at the same address, and the workers crash."""
+        self.kubelet.restart_container(*self.ready(HEAD_GROUP))
+        self.wait_for(lambda: self.ready(HEAD_GROUP), what="the head to be ready again")
+
+    def start(self, name: str, *arguments: str, env: Env = None) -> Process:
+        """Run `python *arguments` with this sandbox's Ray and API server in its environment."""
+        return self._processes.start(name, [sys.executable, *arguments], self.env | dict(env or {}))
+
+    def start_sidecar(
+        self, *flags: str, kubeconfig: Path | None = None, env: Env = None
+    ) -> Process:
+        cluster = ("--cluster-name", self.name, "--cluster-namespace", self.namespace)
+        command = ("-m", "kuberay_provider", "run", *cluster, "--gcs-address", self.gcs_address)
+        return self.start("sidecar", *command, *flags, env=self.autoscaler_env(kubeconfig, env))
+
+    def start_monitor(
+        self, config: Object | None = None, *, kubeconfig: Path | None = None, env: Env = None
+    ) -> Process:
+        """Ray's own autoscaler, of the cluster's version, with our plugin as its provider."""
+        cluster, path = self.cluster(), self.directory / f"config-{secrets.token_hex(4)}.yaml"
+        path.write_text(yaml.safe_dump(config or autoscaler_config(cluster)))
+        return self.start(
+            "monitor",
+            f"-mray.autoscaler.{'v2' if uses_v2(cluster) else '_private'}.monitor",
+            f"--gcs-address={self.gcs_address}",
+            f"--autoscaling-config={path}",
+            f"--logs-dir={self.directory}/ray/session_latest/logs",
+            "--logging-filename=",
+            "--logging-rotate-bytes=0",
+            "--logging-rotate-backup-count=0",
+            env=self.autoscaler_env(kubeconfig, env),
+        )
+
+    def autoscaler_env(self, kubeconfig: Path | None = None, env: Env = None) -> dict[str, str]:
+        """What an autoscaler needs on top of `env`, with a metrics port of its own."""
+        self.metrics_port = self._ports.reserve()
+        added = {
+            "KUBECONFIG": str(kubeconfig or self.kubeconfig),
+            "AUTOSCALER_METRIC_PORT": str(self.metrics_port),
+        }
+        if not uses_v2(self.cluster()):
+            site = self.directory / "site"
+            if not site.exists():
+                site.mkdir()
+                shutil.copy(Path(__file__).with_name("ray_pod_ips.py"), site / "sitecustomize.py")
+            paths = (str(site), self.env.get("PYTHONPATH"))
+            added["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return added | dict(env or {})
+
+    def start_driver(self, script: str) -> Process:
+        """Run Python source in which a bare `ray.init()` joins this cluster."""
+        return self.start("driver", "-c", textwrap.dedent(script))
+
+    def run_driver(self, script: str, timeout: float = 120) -> str:
+        """What the script printed. It must succeed."""
+        driver = self.start_driver(script)
+        self.wait_for(lambda: driver.poll() is not None, timeout, what="the driver to end")
+        if driver.poll() != 0:
+            raise AssertionError(self._explain(f"the driver exited with {driver.poll()}"))
+        return driver.log
+
+    def request_resources(
+        self, num_cpus: int | None = None, bundles: list[dict[str, int]] | None = None, **more: Any
+    ) -> None:
+        """As `ray.autoscaler.sdk.request_resources`. With no arguments, the demand ends."""
+        self._ray().call("request_resources", num_cpus=num_cpus, bundles=bundles, **more)
+
+    def ray_nodes(self) -> dict[str, str]:
+        """By pod name, the state of its Ray node: RUNNING, IDLE, DRAINING or DEAD."""
+        return dict(self._ray().call("nodes"))
+
+    def wait_for(self, condition: Callable[[], T], timeout: float = 90, *, what: str = "") -> T:
+        """The first true value of `condition`. A failure shows the end of each process's log."""
+        deadline = time.monotonic() + timeout
+        while not (value := condition()):
+            if time.monotonic() > deadline:
+                waited = f"waited {timeout:g} s for {what or 'a condition'}"
+                raise AssertionError(self._explain(waited))
+            time.sleep(POLL_S)
+        return value
+
+    def holds(self, condition: Callable[[], object], seconds: float, *, what: str = "") -> None:
+        """Fail if `condition` turns false in that time."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if not condition():
+                raise AssertionError(self._explain(f"{what or 'a condition'} stopped holding"))
+            time.sleep(POLL_S)
+
+    def _explain(self, failure: str) -> str:
+        return "\n".join([failure, *self._processes.log_tails()])
+
+    def _ray(self) -> RayLink:
+        if self._link is None:
+            self._link = RayLink(self._processes, self.env)
+            self._stack.callback(self._link.close)
+        return self._link

@@ -1,0 +1,165 @@
+"""The scheduler's and the kubelet's part: runs a namespace's Ray pods, whoever made them.
+
+A worker starts once its head is ready, and crashes when that head ends, since the GCS keeps nothing.
+A deleted pod gets SIGTERM, and is removed from the API server once its processes are gone.
+"""
+
+import dataclasses
+import ipaddress
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+import requests
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.node_types import node_types
+from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL
+from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.sandbox.admin import Admin, AdminError, Object
+from kuberay_provider.sandbox.informer import Informer
+from kuberay_provider.sandbox.local_pod import Behaviour, LocalPod
+from kuberay_provider.sandbox.operator.pods import label
+from kuberay_provider.sandbox.ray_containers import RayContainers, uses_v2
+
+MAX_RAY_NODES = 24  # further pods are unschedulable, so that no test can exhaust the machine
+TICK_S = 0.05
+_POD_NETWORK = ipaddress.IPv4Network("127.1.0.0/16")
+
+log = logging.getLogger(__name__)
+
+
+class Kubelet:
+    """A context manager. `default` is how worker groups behave until `behave` says otherwise."""
+
+    def __init__(
+        self, admin: Admin, namespace: str, containers: RayContainers, default: Behaviour
+    ) -> None:
+        self._admin, self._namespace, self._containers = admin, namespace, containers
+        self._default = default
+        self._behaviours = {HEAD_GROUP: Behaviour.RAY}
+        self._resources: dict[str, Mapping[str, float]] = {}
+        self._informer = Informer(admin, "pods", namespace, self._on_pod)
+        self._pods: dict[str, LocalPod] = {}  # by uid
+        self._ips = iter(_POD_NETWORK.hosts())
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self.history: dict[str, str] = {}  # the group of every pod ever seen, oldest first
+
+    def __enter__(self) -> "Kubelet":
+        self._informer.start()
+        threading.Thread(target=self._run, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        with self._lock:  # waits for a sync that may be starting a container
+            self._informer.close()
+
+    def behave(
+        self, group: str, behaviour: Behaviour | str, resources: Mapping[str, float] | None = None
+    ) -> None:
+        """For pods that have yet to start. `resources` replaces what their Ray nodes advertise."""
+        with self._lock:
+            self._behaviours[group] = Behaviour(behaviour)
+            self._resources.pop(group, None)
+            if resources is not None:
+                self._resources[group] = resources
+
+    def kill_pod(self, name: str) -> None:
+        """End it for good, with no warning to Ray, as when its machine is lost."""
+        self._end(name, restart=False)
+
+    def restart_container(self, name: str) -> None:
+        """Kill Ray's container and start it again, whatever the pod's `restartPolicy`."""
+        self._end(name, restart=True)
+
+    def _end(self, name: str, *, restart: bool) -> None:
+        with self._lock:
+            for pod in self._pods.values():
+                if pod.name == name and pod.started_at is not None:
+                    pod.end(restart=restart)
+                    return self._report(pod)
+        raise ProviderError(f"no pod named {name!r} is running: wait until it has started")
+
+    def _on_pod(self, _: Object | None, pod: Object | None) -> None:
+        if pod and label(pod, GROUP_LABEL):
+            self.history[pod["metadata"]["name"]] = label(pod, GROUP_LABEL)
+
+    def _run(self) -> None:
+        while not self._closed.wait(TICK_S):
+            documents = {pod["metadata"]["uid"]: pod for pod in self._informer.all()}
+            for uid in {**self._pods, **documents}:
+                try:
+                    with self._lock:
+                        if not self._closed.is_set():
+                            self._sync(uid, documents.get(uid))
+                except (AdminError, requests.RequestException) as error:
+                    log.info("syncing a pod failed, and will be tried again: %s", error)
+
+    def _sync(self, uid: str, document: Object | None) -> None:
+        if document is None:
+            self._pods.pop(uid).end(restart=False)
+            return
+        if not label(document, GROUP_LABEL) or document["spec"].get("schedulingGates"):
+            return
+        pod = self._pods.get(uid) or self._admit(uid, document)
+        if "deletionTimestamp" in document["metadata"]:
+            if not pod.released and pod.shut_down():
+                self._admin.delete("pods", self._namespace, pod.name, grace=0)
+                pod.released = True
+            return
+        pod.notice_exit()
+        if pod.container and pod.group != HEAD_GROUP and not self._head_is_ready():
+            pod.end(1, restart=pod.restartable)
+        if pod.may_start:
+            self._start(pod)
+        self._report(pod)
+
+    def _admit(self, uid: str, document: Object) -> LocalPod:
+        spec = document["spec"]
+        self._pods[uid] = LocalPod(
+            name=document["metadata"]["name"],
+            group=label(document, GROUP_LABEL),
+            cluster=label(document, CLUSTER_LABEL),
+            ip=str(next(self._ips)),
+            container_name=spec["containers"][0]["name"],
+            restartable=spec.get("restartPolicy") != "Never",
+            bound=bool(spec.get("nodeName")),
+        )
+        return self._pods[uid]
+
+    def _head_is_ready(self) -> bool:
+        pods = self._pods.values()
+        return any(pod.group == HEAD_GROUP and pod.container and pod.ready for pod in pods)
+
+    def _start(self, pod: LocalPod) -> None:
+        behaviour = self._behaviours.get(pod.group, self._default)
+        if behaviour is Behaviour.STATUS_ONLY:
+            pod.started_at = time.time()
+        elif behaviour is not Behaviour.RAY:
+            pod.waiting = behaviour
+        elif sum(bool(other.container) for other in self._pods.values()) >= MAX_RAY_NODES:
+            pod.waiting = Behaviour.UNSCHEDULABLE
+        elif pod.group != HEAD_GROUP and not self._head_is_ready():
+            pod.waiting = Behaviour.PULLING
+        else:
+            self._start_ray(pod)
+
+    def _start_ray(self, pod: LocalPod) -> None:
+        cluster = self._admin.get("rayclusters", self._namespace, pod.cluster)
+        if node_type := node_types(cluster).get(pod.group):
+            resources = self._resources.get(pod.group, node_type.resources)
+            node_type = dataclasses.replace(node_type, resources=resources)
+            pod.started_at = time.time()
+            pod.container = self._containers.start(pod.name, pod.ip, node_type, v2=uses_v2(cluster))
+
+    def _report(self, pod: LocalPod) -> None:
+        if pod.needs_node:
+            self._admin.bind(self._namespace, pod.name, "sandbox")
+            pod.bound = True
+        if (state := pod.state) != pod.reported:
+            if status := pod.status():
+                self._admin.patch("pods", self._namespace, pod.name, {"status": status}, "status")
+            pod.reported = state

@@ -1,0 +1,59 @@
+"""What KubeRay's operator does about one group in one pass. Pure.
+
+A terminating pod counts as present unless it is named. Surplus pods are deleted only in a cluster
+that is not autoscaled. The hosts of a multi-host replica come and go together.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.raycluster import Group
+
+
+@dataclass(frozen=True)
+class Decision:
+    delete: tuple[str, ...] = ()  # pod names, not all of which need exist or be this group's
+    create: int = 0  # replicas
+    ends_pass: bool = False  # later groups wait for the next pass
+
+
+def decide(group: Group, pods: Sequence[Pod], *, autoscaled: bool = True) -> Decision:
+    if group.suspended:
+        return Decision(_names(pods))
+    if group.hosts > 1:
+        return _decide_replicas(group, pods, autoscaled)
+    if finished := _names(pod for pod in pods if pod.finished):
+        return Decision(finished, ends_pass=True)
+    named = set(group.workers_to_delete)
+    staying = [pod for pod in pods if pod.name not in named]
+    surplus = () if autoscaled else _names(staying[group.desired_pods :])
+    return Decision(group.workers_to_delete + surplus, max(group.desired_pods - len(staying), 0))
+
+
+def _decide_replicas(group: Group, pods: Sequence[Pod], autoscaled: bool) -> Decision:
+    replicas: dict[str, list[Pod]] = {}
+    for pod in pods:
+        if pod.replica is not None:
+            replicas.setdefault(pod.replica, []).append(pod)
+    for hosts in replicas.values():
+        if len(hosts) < group.hosts:
+            return Decision(_names(hosts), ends_pass=True)
+
+    broken = [name for name, hosts in replicas.items() if any(pod.finished for pod in hosts)]
+    named = [
+        name
+        for name, hosts in replicas.items()
+        if any(pod.name in group.workers_to_delete for pod in hosts)
+    ]
+    staying = [name for name in replicas if name not in broken]
+    wanted = group.clamp(group.replicas)
+    leaving = {*broken, *named, *([] if named or autoscaled else staying[wanted:])}
+    delete = _names(pod for pod in pods if pod.replica in leaving)
+    if named:
+        return Decision(delete, ends_pass=True)
+    return Decision(delete, max(wanted - len(staying), 0))
+
+
+def _names(pods: Iterable[Pod]) -> tuple[str, ...]:
+    return tuple(pod.name for pod in pods)
