@@ -17,6 +17,9 @@ from ray.core.generated.autoscaler_pb2 import AutoscalingState, DrainNodeReason
 
 _INSTANCE_MANAGER = "ray.autoscaler.v2.instance_manager"
 _KUBERAY_PROVIDER = f"{_INSTANCE_MANAGER}.cloud_providers.kuberay.cloud_provider:KubeRayProvider"
+GUARDED_METRICS_SERVER = (
+    "ray._private.authentication.http_token_authentication:start_metrics_http_server"
+)
 _RECONCILE_TAKES = frozenset(inspect.signature(Reconciler.reconcile).parameters)
 
 # Private names that are first used long after start-up. Imports vouch for the others.
@@ -97,6 +100,5 @@ def log_dir(client: Any, head: Any, timeout: float) -> Path:
 
 def serve_metrics(host: str, port: int, registry: prometheus_client.CollectorRegistry) -> None:
     """Serve as this Ray's own sidecar does: behind its token, if it has that."""
-    guarded = "ray._private.authentication.http_token_authentication:start_metrics_http_server"
-    serve = find(guarded) or prometheus_client.start_http_server
+    serve = find(GUARDED_METRICS_SERVER) or prometheus_client.start_http_server
     serve(port=port, addr=host, registry=registry)

@@ -1,0 +1,107 @@
+"""What the sidecar gives its users besides scaling, beside one real Ray head."""
+
+import json
+import socket
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from kuberay_provider.sandbox import Sandbox, builders
+from kuberay_provider.sandbox.admin import loopback_session
+from kuberay_provider.sidecar import compat
+from kuberay_provider.sidecar.gcs import read_explanation
+
+pytestmark = pytest.mark.ray
+
+ON_THE_GCS = """
+import os
+from kuberay_provider.sidecar import compat
+from kuberay_provider.sidecar.gcs import Gcs, read_explanation
+address = os.environ["RAY_ADDRESS"]
+explanation = read_explanation(address, 30)
+gcs = Gcs(address)
+"""
+WHAT_IT_HOLDS = f"""{ON_THE_GCS}
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+state = GetClusterStatusReply.FromString(gcs.client.get_cluster_status()).autoscaling_state
+metrics_address = gcs.client.internal_kv_get(b"AutoscalerMetricsAddress")
+print(metrics_address, bool(explanation), bool(state.ByteSize()))
+"""
+
+
+@pytest.fixture(scope="module")
+def sandbox(api_server):
+    with Sandbox(api_server, workers="never-start") as sandbox:
+        sandbox.apply(builders.raycluster("demo", builders.worker_group("cpu")))
+        yield sandbox
+
+
+def scrape(sandbox, token):
+    url = f"http://127.0.0.1:{sandbox.metrics_port}/metrics"
+    headers = {"Authorization": f"Bearer {token}"}
+    return loopback_session(url, None).get(url, headers=headers, timeout=30)
+
+
+def total(sandbox, name):
+    families = text_string_to_metric_families(scrape(sandbox, sandbox.env["RAY_AUTH_TOKEN"]).text)
+    return sum(s.value for family in families for s in family.samples if s.name == name)
+
+
+def test_a_dry_run_leaves_no_trace_where_a_real_one_reports_everywhere(sandbox):
+    logs = sandbox.directory / "ray/session_latest/logs"
+    monitor_log, for_drivers = logs / "monitor.log", logs / "events/event_AUTOSCALER.log"
+    sandbox.request_resources(num_cpus=2)
+
+    dry_run = sandbox.start_sidecar("--dry-run")
+    sandbox.wait_for(lambda: "would scale" in dry_run.log)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", sandbox.metrics_port))
+    assert sandbox.run_driver(WHAT_IT_HOLDS).endswith("None False False\n")
+    assert not monitor_log.exists() and not for_drivers.exists()
+    assert sandbox.cluster()["metadata"]["generation"] == 1
+    dry_run.terminate()
+    assert dry_run.wait() == 0
+
+    sidecar = sandbox.start_sidecar("--log-format", "json")
+    sandbox.wait_for(lambda: sandbox.replicas("cpu") == 2)
+    sandbox.wait_for(lambda: total(sandbox, "autoscaler_pending_nodes") == 2)
+    assert total(sandbox, "kuberay_provider_patches_total") == 1
+    if compat.find(compat.GUARDED_METRICS_SERVER):
+        assert scrape(sandbox, "another").status_code in (401, 403)
+    held = f"b'127.0.0.1:{sandbox.metrics_port}' True True\n"
+    assert sandbox.run_driver(WHAT_IT_HOLDS).endswith(held)
+    assert "Adding 2 node(s) of type cpu." in for_drivers.read_text()
+    assert "Resized to 2 CPUs." in for_drivers.read_text()
+    sidecar.terminate()
+    assert sidecar.wait() == 0
+    messages = [json.loads(line)["message"] for line in sidecar.log.splitlines()]
+    (decision,) = (message for message in messages if message.startswith("Scaled"))
+    assert decision in monitor_log.read_text()
+    assert sandbox.env["RAY_AUTH_TOKEN"] not in sidecar.log
+
+
+def test_what_names_the_leader_is_written_after_each_promotion_and_never_while_passive(sandbox):
+    script = f"""{ON_THE_GCS}
+gcs.on_active = lambda: print("announced", end=" ")
+for leads in (False, True, True, False, True):
+    compat.is_leader = lambda client: leads
+    print(gcs.is_active(), end=" ")
+"""
+    said = [
+        word
+        for word in sandbox.run_driver(script).split()
+        if word in ("announced", "True", "False")
+    ]
+    assert " ".join(said) == "False announced True True False announced True"
+
+
+def test_a_missing_private_name_is_named():
+    compat.require(compat.NEEDED)
+    with pytest.raises(ImportError, match=r"there is no ray\._raylet\.InnerGcsClient\.renamed$"):
+        compat.require([*compat.NEEDED, "ray._raylet:InnerGcsClient.renamed"])
+
+
+def test_a_silent_gcs_gives_no_explanation_and_no_noise(capfd):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert read_explanation(f"127.0.0.1:{silent.getsockname()[1]}", 0.5) is None
+    assert capfd.readouterr() == ("", "")
