@@ -1,0 +1,1 @@
+from tests.inspection.staging import gcs, stage  # noqa: F401

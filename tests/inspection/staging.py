@@ -1,0 +1,60 @@
+"""A cluster with pods in chosen states, and the commands run against it as a user runs them."""
+
+import json
+import os
+
+import pytest
+from click.testing import CliRunner
+
+from kuberay_provider.cli import main
+from kuberay_provider.sandbox import builders
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+class Stage:
+    def __init__(self, admin, namespace):
+        self.admin, self.namespace = admin, namespace
+        self.name = None
+
+    def cluster(self, *groups, name="c", labels=None, manager="kubectl-create", **options):
+        document = builders.raycluster(name, *groups, **options)
+        document["metadata"]["labels"] = labels or {}
+        return self.create(document, manager)
+
+    def create(self, document, manager="kubectl-create"):
+        self.name = document["metadata"]["name"]
+        return self.admin.create("rayclusters", self.namespace, document, fieldManager=manager)
+
+    def pod(self, group, name, status=None, **options):
+        self.admin.create("pods", self.namespace, builders.pod(self.name, group, name, **options))
+        if status:
+            self.admin.patch("pods", self.namespace, name, {"status": status}, "status")
+
+    def run(self, command, *arguments):
+        return run(command, "--cluster-name", self.name, *arguments)
+
+    def json(self, command, *arguments):
+        return json.loads(self.run(command, "-o", "json", *arguments).stdout)
+
+
+@pytest.fixture
+def stage(admin, relay, namespace, tmp_path, monkeypatch):
+    """The commands run with the sidecar's default Role, through the relay."""
+    for name in ("RAY_ADDRESS", "RAY_CLUSTER_NAME", "RAY_HEAD_POD_NAME", "NO_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", namespace)
+    monkeypatch.setenv("KUBECONFIG", os.fspath(kubeconfig))
+    return Stage(admin, namespace)
+
+
+@pytest.fixture
+def gcs(monkeypatch):
+    """What each GCS holds, by address."""
+    held = {}
+    monkeypatch.setattr(
+        "kuberay_provider.sidecar.gcs.read_explanation", lambda address, _: held.get(address)
+    )
+    return held

@@ -1,0 +1,232 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import msgspec
+import pytest
+
+from kuberay_provider.cli.options import open_cluster
+from kuberay_provider.inspection import reading
+from kuberay_provider.inspection.status import cluster_status
+from kuberay_provider.kube import NotFound, client
+from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.raycluster import HEAD_GROUP, parse_raycluster
+from kuberay_provider.sandbox import builders, faults
+from kuberay_provider.sandbox.builders import running, worker_group
+from kuberay_provider.scaling.explanation import Closure, Explanation, UnmetDemand
+from kuberay_provider.scaling.values import Snapshot
+from kuberay_provider.settings import Settings
+from tests.inspection.staging import run
+
+COUNTS = ("minimum", "maximum", "desired", "ready", "pending", "leaving")
+GCS = "gcs.test:6379"
+
+
+def counts(status):
+    return {group["name"]: tuple(group[key] for key in COUNTS) for group in status["groups"]}
+
+
+def holding(status):
+    return {(it["type"], it["group"]): it["message"] for it in status["conditions"] if it["status"]}
+
+
+def test_each_group_is_counted_in_pods(stage, relay):
+    unlimited = worker_group("idle")
+    del unlimited["maxReplicas"]
+    stage.cluster(
+        worker_group("a", replicas=4, scaleStrategy={"workersToDelete": ["named", "gone"]}),
+        worker_group("tpu", min_replicas=1, max_replicas=2, hosts=2),
+        unlimited,
+    )
+    stage.pod("a", "ready", running())
+    stage.pod("a", "waits", builders.unschedulable("no room"))
+    stage.pod("a", "named", running())
+    stage.pod("a", "failed", builders.failed())
+    stage.pod("old", "left-behind", running())
+    status = stage.json("status")
+    assert counts(status) == {
+        "a": (0, 10, 4, 1, 2, 2),
+        "tpu": (2, 4, 2, 0, 2, 0),
+        "idle": (0, None, 0, 0, 0, 0),
+        "old": (None, None, None, 1, 0, 0),
+    }
+    assert status["groups"][0]["waiting"] == [
+        {"count": 1, "reason": "unschedulable", "message": "no room"},
+        {"count": 1, "reason": "never-created", "message": ""},
+    ]
+    assert {record.route.verb for record in relay.requests} == {"get", "list"}
+
+
+def test_conditions_stay_separate(stage):
+    stage.cluster(
+        worker_group("full", replicas=1, max_replicas=1),
+        worker_group("blind", cpu=None),
+        worker_group("off", suspend=True),
+        annotations={"kuberay-provider/pause.full": "scale-down", "kuberay-provider/puase": "all"},
+    )
+    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded\nquota"}
+    failure |= {"reason": "FailedCreate", "lastTransitionTime": builders.timestamp()}
+    stage.admin.patch(
+        "rayclusters", stage.namespace, "c", {"status": {"conditions": [failure]}}, "status"
+    )
+    stage.pod(HEAD_GROUP, "head", builders.pull_failing())
+    assert set(holding(stage.json("status"))) == {
+        ("Autoscaling", None),
+        ("ReplicaFailure", None),
+        ("AnnotationIgnored", None),
+        ("AtMaximum", "full"),
+        ("ScaleDownPaused", "full"),
+        ("Unreadable", "blind"),
+        ("Suspended", "off"),
+    }
+    result = stage.run("status")
+    assert result.exit_code == 0
+    assert "head is pull-failing: ImagePullBackOff" in result.stdout
+    assert "never-created   exceeded quota" in result.stdout
+
+
+def test_a_stuck_pod_and_a_head_that_was_replaced():
+    cluster = parse_raycluster(builders.raycluster("c", worker_group("a", replicas=1)))
+    pods = [
+        Pod("old", HEAD_GROUP, "head", started_at=1, deletion_deadline=50),
+        Pod("new", HEAD_GROUP, "head", started_at=60),
+        Pod("held", "a", deletion_deadline=50),
+    ]
+    snapshot = Snapshot(cluster, {pod.name: pod for pod in pods})
+    status = msgspec.to_builtins(cluster_status(snapshot, Explanation(""), now=70))
+    assert holding(status)["HeadReady", None] == "new"
+    assert "held" in holding(status)["StuckTerminating", "a"]
+    assert counts(status)["a"] == (0, 10, 1, 0, 0, 1)
+
+
+def test_many_different_messages_make_few_lines(stage):
+    stage.cluster(worker_group("a", replicas=8))
+    for number in range(8):
+        stage.pod("a", f"p{number}", builders.unschedulable(f"message {number}"))
+    rows = [line.split() for line in stage.run("status").stdout.splitlines() if "unsched" in line]
+    assert [row[1] for row in rows] == ["1", "1", "1", "5"]
+    assert len(stage.json("status")["groups"][0]["waiting"]) == 8
+
+
+def test_the_sidecars_report_adds_demand_and_back_offs(stage, gcs):
+    uid = stage.cluster(worker_group("a"), worker_group("b"))["metadata"]["uid"]
+    unmet = UnmetDemand({"GPU": 0.5, "memory": 2**33}, 3, "backing-off", "until soon", ("a",))
+    closed = {
+        "a": Closure("backing-off", "until soon", time.time() + 600),
+        "b": Closure("backing-off", "long over", time.time() - 600),
+    }
+    gcs[GCS] = msgspec.json.encode(Explanation(uid, (unmet,), closed))
+    conditions = holding(stage.json("status", "--gcs-address", GCS))
+    assert conditions["BackingOff", "a"] == "until soon" and ("BackingOff", "b") not in conditions
+    text = stage.run("status", "--gcs-address", GCS).stdout
+    assert "GPU: 0.5, memory: 8589934592   3       backing-off   until soon" in text
+
+
+@pytest.mark.parametrize(
+    ("published", "why"),
+    [(None, "did not answer"), (b"{", "unreadable"), (b'{"cluster_uid": "x"}', "another RayCl")],
+)
+def test_demand_that_cannot_be_had_is_unknown_and_not_none(stage, gcs, published, why):
+    stage.cluster(worker_group("a"))
+    gcs[GCS] = published
+    status = stage.json("status", "--gcs-address", GCS)
+    assert status["unmet_demand"] is None and why in status["unmet_demand_unknown"]
+    assert list(counts(status)) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "why"),
+    [
+        ("RAY_ADDRESS", GCS, f"GCS at {GCS}"),
+        ("RAY_ADDRESS", "auto", "no GCS address"),
+        ("RAY_ADDRESS", "ray://gcs.test:10001", "no GCS address"),
+        ("RAY_HEAD_POD_NAME", "head", "GCS at 127.0.0.1:6380"),
+        ("RAY_HEAD_POD_NAME", "another-clusters-head", "no GCS address"),
+    ],
+)
+def test_no_gcs_address_is_guessed(stage, gcs, monkeypatch, variable, value, why):
+    document = builders.raycluster("c")
+    document["spec"]["headGroupSpec"]["rayStartParams"]["port"] = "6380"
+    stage.create(document)
+    stage.pod(HEAD_GROUP, "head", running())
+    monkeypatch.setenv(variable, value)
+    assert why in stage.json("status")["unmet_demand_unknown"]
+
+
+def test_a_file_names_the_live_cluster_in_the_contexts_namespace(stage):
+    stage.cluster(worker_group("live"))
+    manifest = json.dumps(builders.raycluster("c", worker_group("only-in-the-file")))
+    result = run("status", "-f", "-", "-o", "json", input=manifest)
+    assert list(counts(json.loads(result.stdout))) == ["live"]
+
+
+def test_a_rayjobs_file_leads_to_the_cluster_made_for_it(stage, relay):
+    relay.write_kubeconfig(os.environ["KUBECONFIG"], stage.namespace, role="admin")
+    spec = {"rayClusterSpec": builders.raycluster("job")["spec"]}
+    manifest = json.dumps({"kind": "RayJob", "metadata": {"name": "job"}, "spec": spec})
+    assert "RayJob 'job' has no RayCluster" in run("status", "-f", "-", input=manifest).stderr
+    labels = {"ray.io/originated-from-cr-name": "job", "ray.io/originated-from-crd": "RayJob"}
+    stage.cluster(name="job-x7k2p", labels=labels)
+    assert "/job-x7k2p" in run("status", "-f", "-", input=manifest).stdout
+
+
+@pytest.mark.parametrize("command", ["status", "doctor"])
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((), "--cluster-name"),
+        (("--cluster-name", "gone"), "RayCluster 'gone' not found"),
+        (("--cluster-name", "a/b"), "not a valid cluster name"),
+        (("--cluster-name", "c", "--context", "other"), "no context 'other'"),
+        (("--cluster-name", "c", "-o", "xml"), "xml"),
+    ],
+)
+def test_bad_input_is_one_line(stage, command, arguments, cause):
+    result = run(command, *arguments)
+    assert result.exit_code != 0 and not result.stdout
+    assert cause in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_colour_is_for_terminals_without_no_color(stage, monkeypatch):
+    stage.cluster(worker_group("a"))
+    assert "\x1b[" not in stage.run("status").stdout
+    assert "\x1b[" in run("status", "--cluster-name", "c", color=True).stdout
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b[" not in run("status", "--cluster-name", "c", color=True).stdout
+
+
+def test_a_watch_warns_once_in_an_outage_and_ends_with_the_cluster(stage, relay, monkeypatch):
+    monkeypatch.setattr(reading, "INTERVAL_S", 0.01)
+    monkeypatch.setattr(client, "pause_after", lambda *_: 0)
+    stage.cluster(worker_group("a"))
+    warnings = []
+    statuses = reading.watch_status(open_cluster("c", None, Settings()), None, warnings.append)
+    first = next(statuses)
+    relay.inject("get rayclusters", faults.status(503), times=3 * client.MAX_TRIES)
+    assert next(statuses) == first and len(warnings) == 1
+    stage.admin.delete("rayclusters", stage.namespace, "c")
+    with pytest.raises(NotFound):
+        next(statuses)
+
+
+def test_watch_prints_each_change_until_ctrl_c(stage):
+    stage.cluster(worker_group("a", replicas=1))
+    command = [sys.executable, "-m", "kuberay_provider", "status", "--cluster-name=c", "-wojson"]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A test run in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as watch:
+        try:
+            shown = (counts(json.loads(line))["a"] for line in watch.stdout)
+            assert next(shown) == (0, 10, 1, 0, 1, 0)
+            stage.pod("a", "p", running())
+            assert (0, 10, 1, 1, 0, 0) in shown
+        finally:
+            watch.send_signal(signal.SIGINT)
+        assert (watch.wait(), watch.stderr.read()) == (0, b"")
