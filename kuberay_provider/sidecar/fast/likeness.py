@@ -49,7 +49,7 @@ class Likeness:
 
     def key(self, node: SchedulingNode) -> Hashable:
         free = node.get_available_resources(self._source)
-        running = node.im_instance_status == RUNNING
+        running: bool = node.im_instance_status == RUNNING
         offer = frozenset([item for item in free.items() if item[0] in self._wanted])
         if offer not in self._has_room:
             self._has_room[offer] = any(_fits(free, shape) for shape in self._shapes)
