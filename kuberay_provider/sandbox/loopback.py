@@ -66,7 +66,7 @@ class LoopbackServer(ThreadingTCPServer):
         self.answer = answer
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self._connections: set[socket.socket] = set()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self._connections.add(request)
@@ -86,6 +86,8 @@ class LoopbackServer(ThreadingTCPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # or `shutdown` waits for the next poll
         self.shutdown()
         self.server_close()
         self.drop_connections()

@@ -110,7 +110,9 @@ def test_a_watch_resumes_after_a_deletion_without_repeating_it(admin, namespace)
 
 def test_a_watch_ends_at_its_timeout(admin, namespace):
     add_pod(admin, namespace, "p")
-    assert [event["type"] for event in admin.watch("pods", namespace, timeoutSeconds=1)] == ["ADDED"]
+    assert [event["type"] for event in admin.watch("pods", namespace, timeoutSeconds=1)] == [
+        "ADDED"
+    ]
 
 
 def test_a_watch_from_too_long_ago_gets_a_410_in_an_event(admin, namespace):

@@ -1,0 +1,69 @@
+"""Starting and ending the real server's programs, with shell scripts in their place."""
+
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.sandbox.real_apiserver import RealApiServer
+from tests.waiting import until
+
+START = "from kuberay_provider.sandbox.real_apiserver import RealApiServer as R; R().__enter__()"
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def install(script):
+        for name in ("etcd", "kube-apiserver"):
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o700)
+
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
+    monkeypatch.delenv("KUBERAY_CRD", raising=False)
+    return install
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_missing_program_names_the_variable_to_set(install):
+    with pytest.raises(ProviderError, match="find etcd: set KUBEBUILDER_ASSETS"), RealApiServer():
+        pass
+
+
+def test_a_missing_crd_names_the_variable_to_correct(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERAY_CRD", str(tmp_path / "absent.yaml"))
+    with pytest.raises(ProviderError, match="correct KUBERAY_CRD"), RealApiServer():
+        pass
+
+
+def test_a_program_that_exits_is_quoted(install):
+    install("echo starting; echo no such flag; exit 2")
+    with pytest.raises(ProviderError, match=r"exited with code 2: no such flag$"), RealApiServer():
+        pass
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+def test_nothing_is_left_behind_however_the_owner_ends(install, tmp_path, monkeypatch, ending):
+    install("touch $(basename $0).started; exec sleep 300")
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    with subprocess.Popen(
+        [sys.executable, "-c", START],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it
+    ) as owner:
+        try:
+            until(lambda: len(list(scratch.glob("*/*.started"))) == 2)
+            started = psutil.Process(owner.pid).children(recursive=True)
+        finally:
+            owner.send_signal(ending)
+    assert len(started) >= 2
+    until(lambda: not any(map(is_alive, started)) and not any(scratch.iterdir()))

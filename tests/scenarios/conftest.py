@@ -1,0 +1,1 @@
+from tests.scenarios.world import no_pauses, world  # noqa: F401
