@@ -30,7 +30,6 @@ available_node_types:
       memory: 8589934592
     labels: {}
     node_config: {}
-    priority: 0
   gpu:
     min_workers: 0
     max_workers: 4
@@ -41,7 +40,6 @@ available_node_types:
     labels: {}
     node_config: {}
     idle_timeout_s: 20.0
-    priority: 0
 auth: {}
 file_mounts: {}
 file_mounts_sync_continuously: false

@@ -13,6 +13,7 @@ install() {
         --platform "manylinux2014_$machine" "$@"
 }
 
+mkdir -p "$(dirname "$payload")"
 mkdir "$payload" "$payload/bin" "$payload/lib"
 install --python-version 3.10 --target "$payload/lib/common" jsonpatch==1.33 jsonpointer==3.0.0
 for version in 3.10 3.11 3.12 3.13; do

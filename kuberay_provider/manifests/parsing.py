@@ -21,77 +21,76 @@ MAX_CHARACTERS = 20_000_000
 # Only Helm's own objects: Vault annotations and alert rules rightly hold other templates.
 HELM_ACTION = re.compile(r"\{\{[^{}\n]{0,200}\.(Values|Release|Chart)\b")
 _TOO_DEEP = f"nesting is deeper than {MAX_DEPTH} levels: pass only the Ray manifest"
+_TOO_LARGE = (
+    f"with aliases expanded it is over {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters: "
+    "pass only the Ray manifest"
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
 _NON_SPACE = re.compile(r"\S")
 
 
 @dataclass(slots=True)
-class _Measured:
-    """A node, with its size once its aliases are expanded."""
-
-    node: Node
-    anchor: str | None = None
-    values: int = 1
-    characters: int = 0
-    height: int = 0
+class _Open:
+    node: Collection
+    anchor: str | None
+    values_before: int
+    characters_before: int
+    height: int = 1
 
 
 class _Builder:
     def __init__(self, source: Source) -> None:
         self.documents: list[Node] = []
         self._source = source
-        self._open: list[tuple[Collection, _Measured]] = []
-        self._anchors: dict[str, _Measured] = {}
+        self._open: list[_Open] = []
+        # Each anchor's node, then its values, characters and height once expanded.
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}
         self._values = self._characters = 0
 
     def scalar(self, node: Scalar, anchor: str | None = None) -> None:
-        self._attach(self._counted(_Measured(node, anchor, characters=len(node.text))))
+        self._add(node, 1, len(node.text), 0)
+        if anchor:
+            self._anchors[anchor] = node, 1, len(node.text), 0
 
     def alias(self, start: int, end: int, anchor: str) -> None:
-        target = self._anchors.get(anchor)
-        if target is None:
+        if anchor not in self._anchors:
             message = f"the alias *{anchor:.80} follows no complete &{anchor:.80}: define it first"
             raise self._source.error(message, start)
-        node = Alias(start, end, target.node)
-        measured = _Measured(node, None, target.values, target.characters, target.height)
-        self._attach(self._counted(measured))
+        target, values, characters, height = self._anchors[anchor]
+        self._add(Alias(start, end, target), values, characters, height)
+        self._make_room_for(height)
 
     def open(self, node: Collection, anchor: str | None = None) -> None:
         if self._source.text.startswith("{{", node.start):
             raise self._source.template_error(node.start)
-        self._open.append((node, self._counted(_Measured(node, anchor, height=1))))
+        opened = _Open(node, anchor, self._values, self._characters)
+        self._add(node, 1, 0, 1)
+        self._open.append(opened)
 
     def close(self, end: int) -> None:
-        node, measured = self._open.pop()
+        closed = self._open.pop()
+        node = closed.node
         # The parser ends a block at the next token, past any comments.
         node.end = end if node.flow else node.children[-1].end
-        self._attach(measured)
+        self._make_room_for(closed.height)
+        if closed.anchor:
+            values = self._values - closed.values_before
+            characters = self._characters - closed.characters_before
+            self._anchors[closed.anchor] = node, values, characters, closed.height
 
-    def _counted(self, measured: _Measured) -> _Measured:
-        self._values += measured.values
-        self._characters += measured.characters
-        if len(self._open) + measured.height > MAX_DEPTH:
-            raise self._source.error(_TOO_DEEP, measured.node.start)
+    def _add(self, node: Node, values: int, characters: int, height: int) -> None:
+        self._values += values
+        self._characters += characters
+        if len(self._open) + height > MAX_DEPTH:
+            raise self._source.error(_TOO_DEEP, node.start)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            message = (
-                f"with aliases expanded it is over {MAX_VALUES:,} values or "
-                f"{MAX_CHARACTERS:,} characters: pass only the Ray manifest"
-            )
-            raise self._source.error(message, measured.node.start)
-        return measured
+            raise self._source.error(_TOO_LARGE, node.start)
+        (self._open[-1].node.children if self._open else self.documents).append(node)
 
-    def _attach(self, child: _Measured) -> None:
-        if child.anchor:
-            self._anchors[child.anchor] = child
-        if not self._open:
-            self.documents.append(child.node)
-            return
-        node, parent = self._open[-1]
-        node.children.append(child.node)
-        parent.values += child.values
-        parent.characters += child.characters
-        parent.height = max(parent.height, child.height + 1)
+    def _make_room_for(self, child_height: int) -> None:
+        if self._open:
+            self._open[-1].height = max(self._open[-1].height, child_height + 1)
 
 
 def parse(source: Source) -> list[Node]:

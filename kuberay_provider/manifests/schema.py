@@ -15,6 +15,8 @@ from kuberay_provider.manifests.parsing import HELM_ACTION
 from kuberay_provider.manifests.source import ManifestError, Source
 from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS
 
+_MAX_FIELDS = 200  # a pod spec has about 40, and each unknown one costs a search for near misses
+
 
 @dataclass(frozen=True)
 class Object:
@@ -152,6 +154,10 @@ def _scalar(source: Source, node: Node, shape: Any, path: str) -> Any:
 
 def _object(source: Source, node: Map, shape: Object, path: str) -> dict[str, Any]:
     present = {name: item for name, item in node.fields().items() if not is_null(item)}
+    if len(present) > _MAX_FIELDS:
+        raise source.error(
+            f"{path} has over {_MAX_FIELDS} fields: check its indentation", node.start
+        )
     absent = {name.lower(): name for name in shape.fields if name not in present}
     result = {}
     for name, item in present.items():

@@ -87,6 +87,7 @@ BROKEN = {
     CLUSTER + LAUGHS: "with aliases expanded",
     CLUSTER + MERGES: "with aliases expanded",
     f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 500}]": "with aliases expanded",
+    CLUSTER + "".join(f"  key{n}: 1\n" for n in range(300)): "spec has over 200 fields",
     CLUSTER + CHAIN: "nesting is deeper",
     "[" * 500_000: "nesting is deeper",
     "[" * 200 + "]" * 200: "nesting is deeper",

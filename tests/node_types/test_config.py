@@ -1,4 +1,5 @@
 import pytest
+import ray
 from ray.autoscaler._private.kuberay.autoscaling_config import (
     _derive_autoscaling_config_from_ray_cr,
 )
@@ -17,9 +18,9 @@ def test_the_config_agrees_with_rays_own_but_for_the_provider(path):
     ours = autoscaler_config(cluster)
     cluster["spec"].setdefault("workerGroupSpecs", [])  # Ray cannot do without
     rays = _derive_autoscaling_config_from_ray_cr(cluster)
-    for name, node_type in rays["available_node_types"].items():
-        if "labels" not in node_type:  # an older Ray reads none
-            del ours["available_node_types"][name]["labels"]
+    if ray.__version__.startswith("2.50."):  # which does not read a group's `labels` yet
+        for name, node_type in rays["available_node_types"].items():
+            node_type["labels"] = ours["available_node_types"][name]["labels"]
     rays["provider"] |= {"type": "external", "module": "kuberay_provider.KubeRayNodeProvider"}
     assert ours == rays
 

@@ -1,0 +1,90 @@
+"""config/ and docs/install.md say what the code does."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from kuberay_provider.manifests.sidecar import switch_in
+from kuberay_provider.objects.raycluster import parse_raycluster
+from kuberay_provider.sandbox.builders import raycluster
+from kuberay_provider.settings import Settings
+from kuberay_provider.steering import read_steering
+from tests.manifests.files import CLUSTER, IMAGE, ROOT, enabled, output, removed, wrapped
+from tests.manifests.install_page import PAGE, block, blocks
+
+CONFIG = ROOT / "config"
+
+
+def shipped(name):
+    return yaml.safe_load((CONFIG / name).read_text())
+
+
+def test_the_example_cluster_is_what_enable_makes():
+    text = (CONFIG / "raycluster.yaml").read_text()
+    assert removed(text) != text
+    assert enabled(removed(text)) == text
+
+
+def test_the_example_config_is_the_example_clusters_and_ray_accepts_it():
+    printed = yaml.safe_load(output("config", "-f", CONFIG / "raycluster.yaml"))
+    for node_type in printed["available_node_types"].values():
+        node_type.pop("priority", None)  # left out of the example, for older Rays
+    assert shipped("autoscaler.yaml") == printed
+    assert yaml.safe_load(block("yaml", "provider:\n")) == {"provider": printed["provider"]}
+    validate_config(prepare_config(shipped("autoscaler.yaml")))
+
+
+def test_the_helm_values_and_the_kustomize_parts_are_what_enable_adds():
+    values = yaml.safe_load(output("enable", "-o", "helm", "--image", IMAGE))
+    assert shipped("helm-values.yaml") == values
+    head, _ = switch_in({"enableInTreeAutoscaling": True}, "kuberay-provider")
+    assert shipped("kustomize/sidecar.yaml")["spec"] == head
+
+
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl, for its kustomize")
+@pytest.mark.parametrize(
+    "text",
+    [CLUSTER, wrapped("RayJob", "rayClusterSpec"), wrapped("RayService", "rayClusterConfig")],
+    ids=["RayCluster", "RayJob", "RayService"],
+)
+def test_the_documented_kustomization_gives_what_enable_gives(text, tmp_path):
+    text = re.sub(r"( +)rayVersion", r"\1enableInTreeAutoscaling: true\n\g<0>", text)
+    text = re.sub(r"( +)containers:", r"\1volumes: [{name: mine}]\n\g<0>", text)
+    (tmp_path / "cluster.yaml").write_bytes(text.encode())
+    (tmp_path / "kustomization.yaml").write_text(block("yaml", "components:"))
+    shutil.copytree(CONFIG / "kustomize", tmp_path / "kustomize")
+    built = subprocess.check_output(["kubectl", "kustomize", tmp_path])
+    assert list(yaml.safe_load_all(built)) == [yaml.safe_load(enabled(text))]
+
+
+def test_the_documented_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("cluster.yaml").write_bytes(CLUSTER.encode())
+    Path("values.yaml").write_text("head: {serviceType: NodePort}\n")
+    for line in "".join(blocks("sh")).splitlines():
+        if line.startswith("kuberay-provider "):
+            _, *arguments, _, target = shlex.split(line)
+            Path(target).write_bytes(output(*arguments).encode())
+    assert Path("restored.yaml").read_bytes() == CLUSTER.encode()
+    assert all(IMAGE.encode() in path.read_bytes() for path in Path().glob("enabled*.yaml"))
+    validate_config(prepare_config(yaml.safe_load(Path("autoscaler.yaml").read_text())))
+
+
+def test_the_documented_annotation_hands_over():
+    hand_over, take_back = (line.split()[-1] for line in block("sh", "annotate").splitlines())
+    key, value = hand_over.split("=")
+    cluster = parse_raycluster(raycluster("example", annotations={key: value}))
+    assert read_steering(cluster, Settings()).hand_over
+    assert take_back == f"{key}-"
+
+
+def test_the_pages_links_lead_somewhere():
+    targets = re.findall(r"\]\((\.\./[^)]+)\)", PAGE)
+    assert targets
+    assert [target for target in targets if not (ROOT / "docs" / target).exists()] == []
