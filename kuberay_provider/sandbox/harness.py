@@ -186,8 +186,12 @@ class Sandbox(ClusterAccess):
                 raise AssertionError(self._explain(f"{what or 'a condition'} stopped holding"))
             time.sleep(POLL_S)
 
+    def logs(self) -> str:
+        """The end of what each process has printed."""
+        return "\n".join(self._processes.log_tails())
+
     def _explain(self, failure: str) -> str:
-        return "\n".join([failure, *self._processes.log_tails()])
+        return f"{failure}\n{self.logs()}"
 
     def _ray(self) -> RayLink:
         if self._link is None:

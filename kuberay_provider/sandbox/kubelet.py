@@ -1,6 +1,6 @@
 """The scheduler's and the kubelet's part: runs a namespace's Ray pods, whoever made them.
 
-A worker starts once its head is ready, and crashes when that head ends, since the GCS keeps nothing.
+A worker starts once its head is ready, and crashes when that head ends: the GCS keeps nothing.
 A deleted pod gets SIGTERM, and is removed from the API server once its processes are gone.
 """
 

@@ -1,4 +1,4 @@
-"""Starts the Ray node of a pod. Only resources and labels come from the manifest, never a command."""
+"""Starts the Ray node of a pod. Its manifest gives resources and labels, never a command."""
 
 import itertools
 import json

@@ -19,6 +19,7 @@ from ray._private.parameter import RayParams
 from kuberay_provider.sandbox.ports import LOOPBACK, Ports
 
 OBJECT_STORE_BYTES = 80 * 2**20  # just over the least that Ray accepts
+IDLE_AGENT = '/bin/sh -c "exec cat"'  # the shell swallows the flags that the raylet adds
 NOT_SERVED = -1
 CLEAN_EXITS = (0, signal.SIGTERM, -signal.SIGTERM, 128 + signal.SIGTERM)
 HEAD_CONFIG = {
@@ -52,7 +53,7 @@ def replace_agents() -> None:
     def start_without_agents(command: list[str], *args: Any, **kwargs: Any) -> Any:
         flags = [part.partition("=")[0] for part in command]
         command = [
-            f"{flag}=/bin/sh -c cat" if flag.endswith("_agent_command") else part
+            f"{flag}={IDLE_AGENT}" if flag.endswith("_agent_command") else part
             for flag, part in zip(flags, command, strict=True)
         ]
         return start(command, *args, **kwargs)

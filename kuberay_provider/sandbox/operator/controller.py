@@ -60,8 +60,9 @@ class Operator:
             self._changed.notify_all()
 
     def _on_cluster(self, old: Object | None, new: Object | None) -> None:
-        before, after = (it["metadata"] if it else {} for it in (old, new))
-        if before.get("uid") != after.get("uid") and before:
+        before: Object = old["metadata"] if old else {}
+        after: Object = new["metadata"] if new else {}
+        if before and before["uid"] != after.get("uid"):
             self._reconciler.expectations.forget(before["name"])
         if any(before.get(field) != after.get(field) for field in _FIELDS_THAT_MATTER):
             self._enqueue((after or before)["name"])

@@ -1,0 +1,24 @@
+"""`kuberay-provider demo`."""
+
+import os
+import sys
+
+import click
+
+
+@click.command("demo")
+@click.option(
+    "--scenario",
+    type=click.Choice(["scale", "spot"]),
+    default="scale",
+    show_default=True,
+    help="scale: two groups go up from zero and back. spot: on-demand covers a spot shortage.",
+)
+def command(scenario: str) -> None:
+    """Watch a real Ray cluster scale on this machine.
+
+    It needs no Kubernetes, and touches no cluster of yours.
+    """
+    from kuberay_provider.sandbox.demo import SCENARIOS, run_demo, view_for
+
+    run_demo(SCENARIOS[scenario], view_for(sys.stdout, os.environ))

@@ -1,0 +1,82 @@
+"""What each demo runs. A job starts each line that is meant for the viewer with JOB_PREFIX."""
+
+from dataclasses import dataclass
+
+from kuberay_provider.sandbox.admin import Object
+from kuberay_provider.sandbox.builders import raycluster, worker_group
+
+JOB_PREFIX = "job: "
+IDLE_TIMEOUT_S = 5
+
+
+@dataclass(frozen=True)
+class Scenario:
+    title: str
+    cluster: Object
+    job: str
+    sidecar_flags: tuple[str, ...] = ()
+    out_of_capacity: tuple[str, ...] = ()  # groups whose pods stay Unschedulable
+
+
+_TWO_STAGES = """
+import os, time
+import ray
+
+@ray.remote(num_cpus=1)
+def prepare(shard):
+    time.sleep(4)
+    return sum(range(shard * 1000, (shard + 1) * 1000)), os.environ["RAY_CLOUD_INSTANCE_ID"]
+
+@ray.remote(num_gpus=1)
+def train(parts):
+    time.sleep(4)
+    return sum(parts), os.environ["RAY_CLOUD_INSTANCE_ID"]
+
+ray.init()
+print("job: submits 3 tasks that need a CPU each")
+parts, pods = zip(*ray.get([prepare.remote(shard) for shard in range(3)]))
+print(f"job: they ran on {len(set(pods))} pods; submits 1 task that needs a GPU")
+total, pod = ray.get(train.remote(parts))
+assert total == sum(range(3000)), total
+print(f"job: it ran on {pod}; the result is right")
+"""
+
+_ANY_TWO_WORKERS = """
+import os, time
+import ray
+
+@ray.remote(num_cpus=1)
+def work():
+    time.sleep(4)
+    return os.environ["RAY_NODE_TYPE_NAME"]
+
+ray.init()
+print("job: submits 2 tasks that either group could run")
+groups = set(ray.get([work.remote() for _ in range(2)]))
+print(f"job: they ran in group {' and '.join(groups)}")
+"""
+
+SCENARIOS = {
+    "scale": Scenario(
+        "Two groups scale up from zero and back (the GPU is only declared)",
+        raycluster(
+            "demo",
+            worker_group("cpu", max_replicas=3),
+            worker_group("gpu", max_replicas=1, limits={"nvidia.com/gpu": 1}),
+            idle_timeout=IDLE_TIMEOUT_S,
+        ),
+        _TWO_STAGES,
+    ),
+    "spot": Scenario(
+        "Spot is preferred but has no capacity, so after 4 s on-demand takes over",
+        raycluster(
+            "demo",
+            worker_group("spot", max_replicas=2, priority=1),
+            worker_group("on-demand", max_replicas=2),
+            idle_timeout=IDLE_TIMEOUT_S,
+        ),
+        _ANY_TWO_WORKERS,
+        sidecar_flags=("--schedule-timeout", "4"),
+        out_of_capacity=("spot",),
+    ),
+}
