@@ -1,0 +1,39 @@
+"""`ray status` says why workers wait. Only with -v does Ray print why a launch failed."""
+
+import pytest
+
+from kuberay_provider.sandbox.builders import worker_group
+from tests.whole.support import has_pods, says, start
+
+pytestmark = pytest.mark.ray
+
+
+def ray_status_shows(sandbox, *lines):
+    """Each of `lines` is the words that one line must hold. Returns all that was printed."""
+
+    def shown():
+        command = sandbox.start("ray status", "-m", "ray.scripts.scripts", "status", "-v")
+        command.wait()
+        printed = command.log.lower().splitlines()
+        found = (any(all(word in line for word in words) for line in printed) for words in lines)
+        return all(found) and command.log
+
+    return sandbox.wait_for(shown, what=f"`ray status` to show {lines}")
+
+
+def test_ray_status_gives_the_reasons_also_after_a_restart(sandbox):
+    sandbox.kubelet.behave("spot", "unschedulable")
+    sandbox.server.refuse_pods(sandbox.namespace, "quota")
+    groups = [worker_group(name, resources={name: 1}) for name in ("spot", "quota")]
+    sidecar = start(sandbox, *groups)
+    sandbox.request_resources(bundles=[{"spot": 1}, {"quota": 1}])
+    [pod] = has_pods(sandbox, "spot", 1)
+    says(sandbox, sidecar, "exceeded quota")
+    refused = ("quota", "never-created", "exceeded quota")
+    ray_status_shows(sandbox, (pod, "unschedulable", "insufficient cpu"), refused)
+
+    sidecar.kill()
+    sandbox.kubelet.behave("spot", "pull-failing")
+    sandbox.start_sidecar()
+    status = ray_status_shows(sandbox, (pod, "pull-failing", "back-off pulling image"), refused)
+    assert "unschedulable" not in status
