@@ -49,12 +49,23 @@ def apply_resizable(sandbox):
     annotations = {"ray.io/ippr": json.dumps(RESIZE)}
     sandbox.apply(builders.raycluster("demo", group, annotations=annotations, idle_timeout=600))
     sandbox.wait_for(lambda: sandbox.ready("cpu"))
+    actuate(sandbox)
+
+
+def actuate(sandbox):
+    """The kubelet's part: report the size in the pod's spec as the one in force."""
+    (pod,) = sandbox.pods("cpu")
+    size = pod["spec"]["containers"][0]["resources"]
+    report = [{"op": "add", "path": "/status/containerStatuses/0/resources", "value": size}]
+    sandbox.admin.patch("pods", sandbox.namespace, pod["metadata"]["name"], report, "status")
 
 
 def test_a_pod_grows_in_place_instead_of_a_new_one(sandbox):
     apply_resizable(sandbox)
     sidecar = start_sidecar(sandbox)
     driver = sandbox.start_driver(TWO_ACTORS)
+    sandbox.wait_for(lambda: "ray.io/ippr-status" in str(sandbox.pods("cpu")[0]["metadata"]))
+    actuate(sandbox)
     sandbox.wait_for(lambda: "nodes used: 1" in driver.log)
     (pod,) = sandbox.pods("cpu")
     assert pod["spec"]["containers"][0]["resources"]["limits"]["cpu"] == "2"

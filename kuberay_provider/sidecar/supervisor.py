@@ -30,7 +30,7 @@ HUNG_AFTER_S = 120  # twice the time limit of one API request
 STOP_GRACE_S = 3
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 15
 STEADY_AFTER_S = 60  # a child that lived this long starts the back-off afresh
-HAND_BACK_POLL_S = 2
+HAND_BACK_POLL_S = 1
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +168,7 @@ class Supervisor:
             # It keeps no state, and on SIGTERM tells every driver that it died: so it is killed.
             with child_process(partial(become_rays_own_sidecar, self._launch)) as child:
                 while child.is_alive():
-                    child.join(HAND_BACK_POLL_S)
+                    time.sleep(HAND_BACK_POLL_S)  # After an exec, `join` ignores its time limit.
                     self._log.tell_counts()
                     if not wanted():
                         return

@@ -129,6 +129,21 @@ def test_a_ray_that_lacks_a_name_gets_its_own_sidecar_kept_alive(run, cluster, n
         eventually(lambda: is_gone(rays_own))
 
 
+def test_rays_own_sidecar_runs_only_while_the_annotation_asks(run, cluster, admin, namespace):
+    def annotate(value):
+        patch = {"metadata": {"annotations": {"kuberay-provider/autoscaler": value}}}
+        admin.patch("rayclusters", namespace, "demo", patch)
+
+    annotate("ray")
+    with run(**IN_POD) as sidecar:
+        sidecar.says(RAYS_OWN)
+        assert sidecar.err == ""
+        (rays_own,) = sidecar.children()
+        annotate(None)
+        sidecar.says("Taking over")
+        assert is_gone(rays_own)
+
+
 def test_the_supervisor_does_not_import_ray():
     check = "import sys, kuberay_provider.sidecar.supervisor; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
