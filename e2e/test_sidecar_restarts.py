@@ -59,14 +59,6 @@ def test_it_waits_for_the_gcs_and_outlives_a_crash_and_a_new_gcs_with_a_new_toke
     assert "Traceback" not in sidecar.log
 
 
-def test_by_hand_a_wrong_ray_token_is_refused(sandbox):
-    sandbox.apply(builders.raycluster("demo"))
-    sidecar = sandbox.start_sidecar(env={"RAY_AUTH_TOKEN": secrets.token_hex(32)})
-    assert sidecar.wait() == 1
-    (line,) = sidecar.log.splitlines()
-    assert "the head's RAY_AUTH_MODE and token" in line
-
-
 def test_an_annotation_hands_over_to_rays_own_sidecar_and_back(sandbox):
     server, site = sandbox.server, sandbox.directory / "as-in-a-pod"
     site.mkdir()

@@ -1,8 +1,13 @@
 """`HOST:PORT`, as the GCS is named. Never imports Ray."""
 
 import ipaddress
+import socket
 
 from kuberay_provider.settings import SettingError
+
+
+class NotUp(Exception):
+    """The head has yet to start. Ray's own errors cannot say so: a bad token is an OSError too."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -14,6 +19,14 @@ def split_address(address: str) -> tuple[str, int]:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def knock(address: str, timeout: float) -> None:
+    """Fail at once on a closed port, where Ray's client would retry for minutes."""
+    try:
+        socket.create_connection(split_address(address), timeout).close()
+    except OSError as error:
+        raise NotUp(error.strerror or str(error)) from None
 
 
 def is_loopback(host: str) -> bool:

@@ -5,6 +5,7 @@ process starts with new connections and credentials. Ray is imported late, so th
 refused at once and the supervisor can import this module.
 """
 
+import inspect
 import logging
 import signal
 import threading
@@ -20,7 +21,7 @@ from kuberay_provider.errors import ProviderError
 from kuberay_provider.kube import ApiError, ClusterApi, connect
 from kuberay_provider.kube.paths import pod_selector, pods_path
 from kuberay_provider.objects.raycluster import RayCluster
-from kuberay_provider.sidecar.address import join_address
+from kuberay_provider.sidecar.address import NotUp, join_address
 from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link, Started
 from kuberay_provider.sidecar.logs import log_only_to
 from kuberay_provider.steering import read_steering
@@ -70,22 +71,36 @@ def _run(launch: Launch, link: Link) -> Ended:
     if read_steering(cluster, launch.settings).hand_over and not launch.settings.dry_run:
         return Ended(Cause.HAND_OVER)
     try:
-        from ray.exceptions import RayError
-
-        from kuberay_provider.sidecar import compat
-
-        log_only_to(link)
-        compat.require(compat.NEEDED)
-        try:
-            return _autoscale(launch, link, clusters, metrics)
-        except RayError as error:
-            reason = " ".join(str(error).split())
-            if compat.is_authentication_error(error):
-                fix = "give the sidecar the head's RAY_AUTH_MODE and token"
-                return Ended(Cause.REFUSED, f"the GCS refused us; {fix} ({reason})")
-            return Ended(Cause.FAULT, f"the GCS failed: {reason}")
-    except ImportError as error:
+        return _with_ray(launch, link, clusters, metrics)
+    except (ImportError, AttributeError) as error:
+        if isinstance(error, AttributeError) and not _is_rays(error.obj):
+            raise
         return Ended(Cause.UNSUPPORTED, f"Ray {version('ray')} is not supported: {error}")
+
+
+def _is_rays(owner: object) -> bool:
+    """Whether this is one of Ray's modules or classes, or derives from one."""
+    if inspect.ismodule(owner):
+        modules = [owner.__name__]
+    else:
+        modules = [c.__module__ for c in (owner if inspect.isclass(owner) else type(owner)).__mro__]
+    return any(module.partition(".")[0] == "ray" for module in modules)
+
+
+def _with_ray(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metrics") -> Ended:
+    from ray.exceptions import RayError
+
+    from kuberay_provider.sidecar import compat
+
+    log_only_to(link)
+    compat.require(compat.NEEDED)
+    try:
+        return _autoscale(launch, link, clusters, metrics)
+    except RayError as error:
+        if compat.is_authentication_error(error):
+            fix = "give the sidecar the head's RAY_AUTH_MODE and token"
+            return Ended(Cause.REFUSED, f"the Ray token is missing or wrong: {fix}")
+        return Ended(Cause.FAULT, f"the GCS failed: {' '.join(str(error).split())}")
 
 
 def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metrics") -> Ended:
@@ -148,7 +163,7 @@ def _wait_for(what: str, attempt: Callable[[], T], link: Link) -> T:
         link.heartbeat()
         try:
             return attempt()
-        except (ApiError, OSError) as error:
+        except (ApiError, NotUp) as error:
             if isinstance(error, ApiError) and not error.passing:
                 raise
             log.warning("Waiting for %s: %s", what, error)

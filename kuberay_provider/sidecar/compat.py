@@ -74,6 +74,13 @@ def is_leader(client: Any) -> bool:
     return not elections or bool(client.is_gcs_leader())
 
 
+def require_token() -> None:
+    """Raise if a token is needed and there is none. Ray's client would abort the process."""
+    setup = "ray._private.authentication.authentication_token_setup"
+    if ensure_token := find(f"{setup}:ensure_token_if_auth_enabled"):
+        ensure_token(create_token_if_missing=False)
+
+
 def is_authentication_error(error: BaseException) -> bool:
     return isinstance(error, find("ray.exceptions:AuthenticationError") or ())
 

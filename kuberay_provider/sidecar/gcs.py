@@ -6,11 +6,11 @@ Calls have a time limit. A dry run only reads, and nothing is written to a passi
 import logging
 import multiprocessing
 import os
-import socket
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from ray._private.ray_constants import KV_NAMESPACE_SESSION
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
@@ -23,7 +23,7 @@ from ray.core.generated.autoscaler_pb2 import (
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
 
 from kuberay_provider.sidecar import compat
-from kuberay_provider.sidecar.address import split_address
+from kuberay_provider.sidecar.address import NotUp, knock
 
 EXPLANATION_KEY = b"kuberay-provider/explanation"
 TIMEOUT_S = 15
@@ -33,13 +33,12 @@ log = logging.getLogger(__name__)
 
 class Gcs:
     def __init__(self, address: str, *, dry_run: bool = False) -> None:
-        """Raises OSError if nothing listens at `address`, or if its head is still starting."""
-        _knock(address, TIMEOUT_S)
+        """Raises NotUp if nothing listens at `address`, or if its head is still starting."""
         self.address = address
-        self.client = GcsClient(address=address)
+        self.client = _connect(address, TIMEOUT_S)
         name = self.client.internal_kv_get(b"session_name", KV_NAMESPACE_SESSION, TIMEOUT_S)
         if not name:
-            raise ConnectionError("the head is still starting")
+            raise NotUp("the head is still starting")
         self.session_name: str = name.decode()
         # Called before the first pass and after each promotion, to write what names the leader.
         self.on_active: Callable[[], None] = lambda: None
@@ -52,12 +51,12 @@ class Gcs:
         return bool(is_autoscaler_v2(fetch_from_server=True, gcs_client=self.client))
 
     def log_dir(self) -> Path:
-        """Raises OSError until the head's raylet has registered."""
+        """Raises NotUp until the head's raylet has registered."""
         nodes = self.client.get_all_node_info(TIMEOUT_S, state_filter=GcsNodeInfo.ALIVE)
         for node in nodes.values():
             if node.is_head_node:
                 return compat.log_dir(self.client, node, TIMEOUT_S)
-        raise ConnectionError("the head is still starting")
+        raise NotUp("the head is still starting")
 
     def resource_state(self) -> ClusterResourceState:
         reply = self.client.get_cluster_resource_state(timeout_s=TIMEOUT_S)
@@ -145,13 +144,27 @@ def read_explanation(address: str, timeout: float) -> bytes | None:
 
 
 def _send_explanation(address: str, timeout: float, writer: Connection) -> None:
-    for descriptor in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-    with suppress(Exception):
-        _knock(address, timeout)
-        writer.send_bytes(GcsClient(address=address).internal_kv_get(EXPLANATION_KEY) or b"")
+    with suppress(Exception), _muted():
+        writer.send_bytes(_connect(address, timeout).internal_kv_get(EXPLANATION_KEY) or b"")
 
 
-def _knock(address: str, timeout: float) -> None:
-    """Fail at once on a closed port, where Ray's client would retry for minutes."""
-    socket.create_connection(split_address(address), timeout).close()
+def _connect(address: str, timeout: float) -> Any:
+    knock(address, timeout)
+    compat.require_token()
+    with _muted():
+        return GcsClient(address=address)
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Ray's C++ client prints each failure that it also raises."""
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            for descriptor in saved:
+                os.dup2(nowhere.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)

@@ -95,6 +95,14 @@ for leads in (False, True, True, False, True):
     assert " ".join(said) == "False announced True True False announced True"
 
 
+@pytest.mark.skipif(not compat.find("ray.exceptions:AuthenticationError"), reason="no tokens yet")
+def test_by_hand_a_wrong_or_missing_ray_token_gets_one_line(sandbox):
+    for sidecar in [sandbox.start_sidecar(env={"RAY_AUTH_TOKEN": token}) for token in ("ab", "")]:
+        assert sidecar.wait() == 1
+        (line,) = sidecar.log.splitlines()
+        assert "the head's RAY_AUTH_MODE and token" in line
+
+
 def test_a_missing_private_name_is_named():
     compat.require(compat.NEEDED)
     with pytest.raises(ImportError, match=r"there is no ray\._raylet\.InnerGcsClient\.renamed$"):

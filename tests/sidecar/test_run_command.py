@@ -129,6 +129,16 @@ def test_a_ray_that_lacks_a_name_gets_its_own_sidecar_kept_alive(run, cluster, n
         eventually(lambda: is_gone(rays_own))
 
 
+@pytest.mark.parametrize(
+    ("lookup", "outcome"), [("ray.renamed", RAYS_OWN), ("None.renamed", "the autoscaler crashed")]
+)
+def test_only_an_attribute_missing_from_ray_gives_way(run, cluster, tmp_path, lookup, outcome):
+    (tmp_path / "ray" / "exceptions.py").write_text(f"import ray; {lookup}")
+    with run(**IN_POD) as sidecar:
+        sidecar.says(outcome)
+        assert "has no attribute 'renamed'" in sidecar.err
+
+
 def test_rays_own_sidecar_runs_only_while_the_annotation_asks(run, cluster, admin, namespace):
     def annotate(value):
         patch = {"metadata": {"annotations": {"kuberay-provider/autoscaler": value}}}
