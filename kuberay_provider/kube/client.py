@@ -88,7 +88,8 @@ class ApiClient:
 
     def stream(self, path: str, params: Mapping[str, str], timeout_s: float) -> Reply:
         """Open a watch, in one try."""
-        return self._open("GET", path, params, {}, None, timeout_s)
+        plain = {"Accept-Encoding": "identity"}  # a proxy that compresses holds events back
+        return self._open("GET", path, params, plain, None, timeout_s)
 
     def close(self) -> None:
         self._transport.close()

@@ -4,10 +4,10 @@ An error is `passing` if the same request may well succeed a moment later.
 """
 
 import ssl
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from urllib3.util.ssl_match_hostname import CertificateError
 
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.kube.paths import Target
@@ -103,10 +103,11 @@ def _missing(target: Target, *, named: bool) -> str:
 
 def unreachable(server: str, error: BaseException) -> ApiError:
     """The error for a request that got no whole reply."""
-    *_, root = _causes(error)
-    if isinstance(root, ssl.SSLCertVerificationError):
+    root = _root_cause(error)
+    if isinstance(root, ssl.SSLCertVerificationError | CertificateError):
+        why = one_line(getattr(root, "verify_message", root))
         return ApiError(
-            f"cannot verify the TLS certificate of {server} ({one_line(root.verify_message)}): "
+            f"cannot verify the TLS certificate of {server} ({why}): "
             "check the kubeconfig's certificate-authority, or RAY_KUBERAY_CA_CERT_PATH"
         )
     if isinstance(root, ssl.SSLError) and not _is_hang_up(root):
@@ -128,12 +129,12 @@ def _is_hang_up(error: ssl.SSLError) -> bool:
     return isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError)
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
+def _root_cause(error: BaseException) -> BaseException:
     """Unwrap requests and urllib3, down to the first error that Python itself raised."""
-    cause: BaseException | None = error
-    while cause is not None:
-        yield cause
-        if not type(cause).__module__.startswith(("requests", "urllib3")):
-            return
-        wrapped = (part for part in cause.args if isinstance(part, BaseException))
-        cause = cause.__cause__ or next(wrapped, cause.__context__)
+    while type(error).__module__.startswith(("requests", "urllib3")):
+        wrapped = (part for part in error.args if isinstance(part, BaseException))
+        cause = error.__cause__ or next(wrapped, error.__context__)
+        if cause is None:
+            break
+        error = cause
+    return error

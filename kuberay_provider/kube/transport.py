@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import requests
@@ -25,8 +24,7 @@ _CHUNK_BYTES = 1 << 18
 _NETWORK_ERRORS = (OSError, urllib3.exceptions.HTTPError)  # requests' errors are OSErrors
 _HEADERS = {
     "Accept": "application/json",
-    # Inside a cluster, gzip costs both sides more time than it saves.
-    "Accept-Encoding": "identity",
+    "Accept-Encoding": "gzip",
     "User-Agent": f"kuberay-provider/{__version__}",
 }
 
@@ -43,22 +41,28 @@ class Reply:
         self._closing = threading.Lock()
 
     def chunks(self) -> Iterator[bytes]:
-        """The body as it arrives. A socket's own timeout would let a trickle go on for ever."""
-        try:
-            for chunk in self._arrivals():
-                if time.monotonic() > self._deadline:
-                    raise TimeoutError("timed out")
-                yield chunk
-        except _NETWORK_ERRORS as error:
-            raise unreachable(self._server, error) from None
-        finally:
-            self.close()
+        """The body as it arrives."""
+        raw = self._response.raw
+        if raw.chunked or not hasattr(raw, "read1"):  # read1 is new in urllib3 2.2
+            return self._by_deadline(raw.stream(_CHUNK_BYTES, decode_content=True))
+        return self._by_deadline(iter(lambda: raw.read1(_CHUNK_BYTES, decode_content=True), b""))
 
     def read(self) -> bytes:
-        return b"".join(self.chunks())
+        raw = self._response.raw
+        # Only large bodies come compressed, and one long read takes them fastest.
+        if "Content-Encoding" not in self.headers and (raw.chunked or hasattr(raw, "read1")):
+            return b"".join(self.chunks())
+        alarm = threading.Timer(self._deadline - time.monotonic(), self.interrupt)
+        alarm.daemon = True
+        alarm.start()
+        try:
+            return b"".join(self._by_deadline(iter(lambda: raw.read(decode_content=True), b"")))
+        finally:
+            alarm.cancel()
+            alarm.join()
 
     def interrupt(self) -> None:
-        """End another thread's wait in `chunks`. Closing would wait for that thread."""
+        """End another thread's wait for the body. Closing would wait for that thread."""
         with self._closing, suppress(OSError, ValueError, AttributeError):
             descriptor = self._response.raw.fileno()
             with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as duplicate:
@@ -68,12 +72,18 @@ class Reply:
         with self._closing:
             self._response.close()
 
-    def _arrivals(self) -> Iterator[bytes]:
-        raw: Any = self._response.raw
-        if raw.chunked or not hasattr(raw, "read1"):  # read1 is new in urllib3 2.2
-            yield from raw.stream(_CHUNK_BYTES, decode_content=True)
-        else:
-            yield from iter(lambda: raw.read1(_CHUNK_BYTES, decode_content=True), b"")
+    def _by_deadline(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        # A socket's own timeout would let a trickle go on for ever.
+        try:
+            for chunk in chunks:
+                if time.monotonic() > self._deadline:
+                    raise TimeoutError
+                yield chunk
+        except _NETWORK_ERRORS as error:
+            late = time.monotonic() > self._deadline
+            raise unreachable(self._server, TimeoutError("timed out") if late else error) from None
+        finally:
+            self.close()
 
 
 class Transport:

@@ -1,5 +1,6 @@
 """What only real sockets show: TLS, time limits, refused and kept-alive connections."""
 
+import gzip
 import socket
 import ssl
 import subprocess
@@ -16,6 +17,8 @@ from kuberay_provider.kube.transport import Transport
 WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 LONG = b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"
+ZIPPED = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n"
+EMPTY_ZIP = gzip.compress(b"{}")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +70,9 @@ def failure(client):
     return raised.value
 
 
-@pytest.mark.parametrize("reply", [WHOLE, CHUNKED + b"2\r\n{}\r\n0\r\n\r\n"])
+@pytest.mark.parametrize(
+    "reply", [WHOLE, CHUNKED + b"2\r\n{}\r\n0\r\n\r\n", ZIPPED % len(EMPTY_ZIP) + EMPTY_ZIP]
+)
 def test_requests_share_one_connection(serve, reply):
     peers = []
     client = client_of(serve(lambda it: (peers.append(it.client_address), it.wfile.write(reply))))
@@ -75,7 +80,9 @@ def test_requests_share_one_connection(serve, reply):
     assert len(set(peers)) == 1
 
 
-@pytest.mark.parametrize(("start", "drip"), [(b"", b""), (LONG, b" "), (CHUNKED, b"1\r\n \r\n")])
+@pytest.mark.parametrize(
+    ("start", "drip"), [(b"", b""), (LONG, b" "), (ZIPPED % 99999, b" "), (CHUNKED, b"1\r\n \r\n")]
+)
 def test_silence_and_a_trickle_both_run_out_of_time(serve, start, drip):
     over = threading.Event()
 
@@ -89,7 +96,7 @@ def test_silence_and_a_trickle_both_run_out_of_time(serve, start, drip):
     assert error.passing and "timed out" in str(error)
 
 
-@pytest.mark.parametrize("sent", [b"", LONG + b"{}", CHUNKED + b"9\r\n{}"])
+@pytest.mark.parametrize("sent", [b"", LONG + b"{}", ZIPPED % 2 + b"{}", CHUNKED + b"9\r\n{}"])
 def test_a_reply_that_breaks_off_is_passing(serve, sent):
     def break_off(handler):
         handler.wfile.write(sent)
