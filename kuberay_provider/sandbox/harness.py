@@ -136,6 +136,9 @@ class Sandbox(ClusterAccess):
         added = {
             "KUBECONFIG": str(kubeconfig or self.kubeconfig),
             "AUTOSCALER_METRIC_PORT": str(self.metrics_port),
+            # Ray's own sidecar, to which ours may give way, would look for a real cluster.
+            "KUBERNETES_SERVICE_HOST": LOOPBACK,
+            "KUBERNETES_SERVICE_PORT_HTTPS": str(self._ports.reserve()),
         }
         if not uses_v2(self.cluster()):
             site = self.directory / "site"
