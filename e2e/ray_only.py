@@ -6,19 +6,21 @@ installing them takes a minute.
 
 import os
 import shutil
+import subprocess
+import sys
 import sysconfig
-import venv
 from importlib.metadata import distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 
-def create_ray_only_environment(root: Path) -> Path:
-    """Returns its bin directory."""
-    venv.create(root, symlinks=True, with_pip=True)
+def create_ray_only_environment(root, python=sys.executable):
+    """Returns its bin directory. `python` has the same minor version as this one."""
+    subprocess.run([python, "-m", "venv", "--without-pip", root], check=True)
     (site,) = root.glob("lib/python*/site-packages")
-    for name in {distribution(name).name for name, _ in _required("ray", "default", set())}:
+    required = _required("ray", "default", {("pip", "")})
+    for name in {distribution(name).name for name, _ in required}:
         for file in distribution(name).files:
             if ".." not in file.parts and file.locate().is_file():
                 _copy(file.locate(), site / file)

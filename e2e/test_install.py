@@ -48,12 +48,23 @@ def steps(instruction):
     return [step[1] for step in DOCKERFILE if step[0] == instruction]
 
 
+def python_for_other_users():
+    """None unless we are root. Root's own Python may be in a directory closed to others."""
+    system = shutil.which(f"python3.{sys.version_info.minor}", path=os.defpath)
+    for python in filter(None, (os.path.realpath(sys.executable), system)):
+        with suppress(PermissionError):
+            if os.geteuid() == 0 and subprocess.call([python, "-V"], user=RAY_USER, cwd="/") == 0:
+                return python
+    return None
+
+
 class HeadPod:
     def __init__(self, root):
         self.root, self.volume, self.account = root, root / "volume", root / "account"
-        self.bin = create_ray_only_environment(root / "ray-image")
+        python = python_for_other_users()
+        self._may_switch_user = python is not None
+        self.bin = create_ray_only_environment(root / "ray-image", python or sys.executable)
         self.path = f"{self.bin}:{os.defpath}"
-        self._may_switch_user = os.geteuid() == 0 and self._python_runs_as(RAY_USER)
         self._build_image()
 
     def moved(self, text):
@@ -114,11 +125,6 @@ class HeadPod:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             print(log.read_text())
-
-    def _python_runs_as(self, uid):
-        with suppress(PermissionError):
-            return subprocess.call([self.bin / "python3", "-c", ""], user=uid, cwd="/") == 0
-        return False
 
     def _build_image(self):
         context = self.root / "context"
@@ -202,6 +208,13 @@ def test_the_documented_dry_run_says_what_it_would_do(pod, sandbox):
         sandbox.request_resources(num_cpus=2)
         sandbox.wait_for(lambda: "would scale" in log.read_text(), what="the dry run's decision")
     assert sandbox.replicas("a") == 0
+
+
+def test_neither_container_needs_root(pod, launcher):
+    if pod.run("id", "-u").stdout.strip() == "0":
+        pytest.skip("no Python of this version is open to other users")
+    assert launcher.stat().st_uid != 0
+    assert pod.run(launcher, "--version").returncode == 0
 
 
 def test_the_image_has_none_of_our_packages_until_the_launcher_adds_them(pod, launcher):
