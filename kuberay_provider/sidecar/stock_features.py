@@ -27,6 +27,7 @@ RESIZE_ANNOTATION = "ray.io/ippr"
 IDLE_OPTIONS = "idleTerminationOptions"
 REST_AFTER_ERROR_S = 60  # meanwhile Ray adds pods, where it would have kept trying to resize
 WATCH_LAG_S = 2  # how long the reply to our patch outranks the watched pod
+LOAD_LAG_S = 5  # raylets report once a second; Ray's own sidecar waits this long between passes
 IDLE_CHECK_EVERY_S = 1
 
 log = logging.getLogger(__name__)
@@ -113,6 +114,7 @@ class _Provider(KubeRayProvider):  # type: ignore[misc]
         self._writes = writes
         self._resize = resize
         self._validated: RayCluster | None = None
+        self._settling: dict[str, float] = {}
 
     def sync_resizes(self, view: View) -> None:
         resizer, cluster = self._ippr_provider, view.snapshot.cluster
@@ -122,7 +124,15 @@ class _Provider(KubeRayProvider):  # type: ignore[misc]
         patched = self._writes.just_patched()
         pods = (patched.get(name, pod.resize_detail) for name, pod in view.live.items())
         resizer.sync_ippr_status_from_pods([pod for pod in pods if pod])
+        statuses, now = resizer.get_ippr_statuses(), time.monotonic()
+        self._settling = {name: until for name, until in self._settling.items() if until > now}
+        for name, status in statuses.items():
+            if status.need_sync_with_raylet():
+                self._settling[name] = now + LOAD_LAG_S
         resizer.sync_with_raylets()
+        # Until the GCS shows the new size, a finished resize would look like unmet demand.
+        for name in self._settling.keys() & statuses.keys():
+            statuses[name].resizing_at = statuses[name].resizing_at or int(time.time())
 
     def do_ippr_requests(self, resizes: list[Any]) -> None:
         with self._resize.guard():
