@@ -6,7 +6,7 @@ Decisions are made in `scaling`. This file does the I/O around them and holds th
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from kuberay_provider.kube import ApiError, ClusterApi, PodSource, Rejected
@@ -44,6 +44,7 @@ class Scaler:
         self._memory = memory.Memory()
         self._view: View | None = None
         self._must_list = False
+        self._served: Collection[str] = ()
         self._resend_at = math.inf
         self._rehearsed: Sequence[Change] = ()
 
@@ -72,22 +73,28 @@ class Scaler:
         *,
         cluster: RayCluster | None = None,
         resize_detail: bool = False,
-        lags: Callable[[Mapping[str, Pod]], bool] | None = None,
+        serving: Collection[str] = (),
     ) -> View:
-        """Take the iteration's view. `lags` may tell that watched pods are behind the truth."""
+        """Take the iteration's view.
+
+        `serving` are the pods with a Ray node that takes work, as the GCS said just before.
+        """
         cluster = cluster or self.read_cluster()
-        fresh = self._must_list or self._creation_is_due()
+        # A pod that was given up in an earlier iteration may have started anew since.
+        renaming = deletions.unnamed(self._memory.deletions, cluster)
+        fresh = self._must_list or renaming or self._creation_is_due()
         pods, listed = self._pods.read(fresh=fresh, resize_detail=resize_detail)
-        if not listed and lags and lags(pods):
+        # The GCS calls a node living for a while after its pod has gone, so only a new one counts.
+        if not listed and any(name not in pods and name not in self._served for name in serving):
             pods, listed = self._pods.read(fresh=True, resize_detail=resize_detail)
-        self._must_list = False
+        self._must_list, self._served = False, serving
 
         snapshot, now, before = Snapshot(cluster, pods, listed), self.clock(), self._view
         if before is None or before.cluster.uid != cluster.uid:
             self._memory, before = memory.Memory(), None
         census, steering = take_census(snapshot, now), read_steering(cluster, self.settings)
         earlier = before.snapshot if before else snapshot
-        self._memory = memory.observe(self._memory, earlier, snapshot, census, now)
+        self._memory = memory.observe(self._memory, earlier, snapshot, census, serving, now)
         self._memory, events = memory.time_out_creation(
             self._memory, snapshot, steering.policies, now
         )

@@ -86,4 +86,9 @@ def _count(group: Group, pods: Mapping[str, Pod], named: set[str], now: float) -
             stuck[name] = pod
         else:
             ending[name] = pod
+    if stuck and group.hosts > 1:
+        # What is left of a replica holds no place: the operator counts only complete ones.
+        for hosts in replicas_of(pods.values(), group):
+            if hosts[0].replica and len(hosts) < group.hosts:
+                ending.update({pod.name: stuck.pop(pod.name) for pod in hosts if pod.name in stuck})
     return Census(group, live, {name: pods[name] for name in condemned}, stuck, ending)

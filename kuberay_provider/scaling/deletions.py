@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling.census import Census, whole_replicas
 
 
@@ -31,8 +32,13 @@ def give_up(deletions: Deletions, pods: Collection[Pod], census: Mapping[str, Ce
     return {**{name: GivenUp(pod) for name, pod in added.items()}, **deletions}
 
 
-def observe(deletions: Deletions, census: Mapping[str, Census]) -> Deletions:
-    """Free what has been seen to go, and what it would no longer be safe to name."""
+def observe(
+    deletions: Deletions, census: Mapping[str, Census], serving: Collection[str]
+) -> Deletions:
+    """Free what has been seen to go, and what it would no longer be safe to name.
+
+    `serving` are pods known to have a Ray node that takes work.
+    """
     kept = {}
     reborn = set()
     for name, entry in deletions.items():
@@ -42,9 +48,11 @@ def observe(deletions: Deletions, census: Mapping[str, Census]) -> Deletions:
         if name in counted.condemned:
             if not counted.condemned[name].terminating:
                 kept[name] = replace(entry, was_named=True)
-        elif name in counted.live and _has_new_life(counted.live[name], entry.pod):
+        elif name in counted.live and (
+            name in serving or _has_new_life(counted.live[name], entry.pod)
+        ):
             reborn.add(name)
-        elif name in counted.live or not entry.was_named:
+        elif name in counted.live or not (entry.was_named or _is_listed(name, counted)):
             kept[name] = entry
     for counted in census.values() if reborn else ():
         for name in whole_replicas(reborn, counted.live, counted.group):
@@ -59,8 +67,14 @@ def vanished(deletions: Deletions, census: Mapping[str, Census]) -> dict[str, st
         for name, entry in deletions.items()
         if name not in census[group := entry.pod.group].live
         and name not in census[group].condemned
-        and name not in census[group].group.workers_to_delete
+        and not _is_listed(name, census[group])
     }
+
+
+def unnamed(deletions: Deletions, cluster: RayCluster) -> bool:
+    """Whether a name is still to be written, or to be written again."""
+    named = {name for group in cluster.groups.values() for name in group.workers_to_delete}
+    return not named.issuperset(deletions)
 
 
 def mark_named(deletions: Deletions, names: Collection[str]) -> Deletions:
@@ -68,6 +82,11 @@ def mark_named(deletions: Deletions, names: Collection[str]) -> Deletions:
         name: replace(entry, was_named=True) if name in names else entry
         for name, entry in deletions.items()
     }
+
+
+def _is_listed(name: str, counted: Census) -> bool:
+    # After a lost reply, the name in the spec is the only sign that our write landed.
+    return name in counted.group.workers_to_delete
 
 
 def _has_new_life(pod: Pod, before: Pod) -> bool:

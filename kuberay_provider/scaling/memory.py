@@ -27,7 +27,12 @@ class Memory:
 
 
 def observe(
-    memory: Memory, before: Snapshot, snapshot: Snapshot, census: Mapping[str, Census], now: float
+    memory: Memory,
+    before: Snapshot,
+    snapshot: Snapshot,
+    census: Mapping[str, Census],
+    serving: Collection[str],
+    now: float,
 ) -> Memory:
     appeared, started = [], []
     for name, pod in snapshot.pods.items() if snapshot.pods is not before.pods else ():
@@ -39,7 +44,7 @@ def observe(
     short = {} if snapshot.cluster.halted else census
     return replace(
         memory,
-        deletions=deletions.observe(memory.deletions, census),
+        deletions=deletions.observe(memory.deletions, census, serving),
         shortages=creations.observe(memory.shortages, short, {p.group for p in appeared}, now),
         back_offs=backoff.observe(memory.back_offs, census, appeared, started, now),
         withdrawing=memory.withdrawing.intersection(census),

@@ -43,8 +43,8 @@ def plan(
         cleared = absent.intersection(group.workers_to_delete)
 
         if not snapshot.listed:
-            # A lagging watch may miss new pods, and may show a pod as stuck that is long gone.
-            sure_replicas = _replicas(replace(census, stuck={}), len(leaving), awaited, 0)
+            # A lagging watch may miss new pods: they would look owed, or look gone.
+            sure_replicas = _replicas(census, len(leaving), awaited, 0)
             sure_cleared = cleared.intersection(seen_to_go)
             if (sure_replicas, sure_cleared) != (replicas, cleared):
                 unsure.add(name)

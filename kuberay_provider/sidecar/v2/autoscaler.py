@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 from ray.core.generated.autoscaler_pb2 import AutoscalingState, ClusterResourceState
 
-from kuberay_provider.objects.pod import HEAD, Pod
+from kuberay_provider.objects.pod import HEAD
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.removal import protected
@@ -48,7 +48,6 @@ class V2Autoscaler:
     ) -> None:
         self._scaler, self._gcs, self._reporting, self._features = scaler, gcs, reporting, features
         self._uid: str | None = None
-        self._accounted_for: Collection[str] = ()
         self._told: set[str] = set()
 
     def run_pass(self, state: ClusterResourceState) -> PassResult:
@@ -109,16 +108,9 @@ class V2Autoscaler:
         return PassResult(view, wrote and bool(outcome.reply.to_launch), bool(waits), deadline)
 
     def _look(self, nodes: RayNodes) -> View:
-        def lags(pods: Mapping[str, Pod]) -> bool:
-            return any(
-                name not in pods and name not in self._accounted_for for name in nodes.living
-            )
-
         cluster = self._scaler.cluster or self._scaler.read_cluster()
         detail = bool(self._features and self._features.needs_pod_detail(cluster))
-        view = self._scaler.look(cluster=cluster, resize_detail=detail, lags=lags)
-        # The GCS calls a node living for a while after its pod has gone, which is no lag.
-        self._accounted_for = set(nodes.living)
+        view = self._scaler.look(cluster=cluster, resize_detail=detail, serving=nodes.serving)
         if view.cluster.uid != self._uid:
             self._uid, self._shaper = view.cluster.uid, Shaper()
             self._records = Records(self._reporting)

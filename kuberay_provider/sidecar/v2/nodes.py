@@ -7,13 +7,14 @@ from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState, N
 from kuberay_provider.objects.pod import WORKER, Pod
 from kuberay_provider.scaling.removal import is_dead
 
-_DEAD, _IDLE = NodeStatus.DEAD, NodeStatus.IDLE
+_DEAD, _DRAINING, _IDLE = NodeStatus.DEAD, NodeStatus.DRAINING, NodeStatus.IDLE
 
 
 class RayNodes:
     def __init__(self, state: ClusterResourceState) -> None:
         # A pod has two living nodes between a restart and the GCS noticing the first one's death.
         self.living: dict[str, list[NodeState]] = {}
+        self.serving: set[str] = set()  # living, and not draining
         self.busy: set[str] = set()
         self._dead: dict[str, list[bytes]] = {}
         for node in state.node_states:
@@ -26,6 +27,8 @@ class RayNodes:
             self.living.setdefault(pod, []).append(node)
             if status != _IDLE:
                 self.busy.add(pod)
+            if status != _DRAINING:
+                self.serving.add(pod)
 
     def dead_workers(
         self,

@@ -44,7 +44,7 @@ class Outcome:
     idle: set[str] = field(default_factory=set)  # pods past their idle timeout
     excess: set[str] = field(default_factory=set)  # pods above a lowered maximum
     spare: set[str] = field(default_factory=set)  # pending pods that nothing needs
-    cancelled: set[str] = field(default_factory=set)  # instances that no pod will answer
+    cancelled: set[str] = field(default_factory=set)  # requests that are unneeded or unanswerable
     withdrawal: Withdrawal | None = None
     needs_listing: bool = False
 
@@ -165,8 +165,7 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
         for each in outcome.request.current_instances if spare or causes or emptied else ():
             id_, pod, record = _id(each), each.cloud_instance_id, each.im_instance
             if pod is None:
-                unsent = record.status == Instance.QUEUED and id_ in spare
-                if unsent or record.instance_type == emptied:
+                if id_ in spare or record.instance_type == emptied:
                     outcome.cancelled.add(id_)
             elif id_ in causes:
                 is_idle = causes[id_] == TerminationRequest.Cause.IDLE

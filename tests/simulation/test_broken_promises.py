@@ -1,0 +1,108 @@
+"""The simulation can fail: each case breaks one promise in the product, and must be caught."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from kuberay_provider import scaler
+from kuberay_provider.scaling import deletions, patch, plan
+from kuberay_provider.scaling.values import Plan
+from kuberay_provider.sidecar.v2 import nodes, retiring
+from tests.simulation.autoscalers import Core, Sidecar
+from tests.simulation.run import seeded_run
+
+
+def unguarded(real):
+    return lambda *arguments: [op for op in real(*arguments) if op["op"] != "test"]
+
+
+def one_patch_a_group(real):
+    def commit(self, intent):
+        for group, count in intent.awaited.items():
+            real(self, replace(intent, awaited={group: count}))
+        return real(self, intent)
+
+    return commit
+
+
+def overwriting_the_strategy(real):
+    def operations(cluster, changes):
+        blind = [replace(c, group=replace(c.group, has_scale_strategy=False)) for c in changes]
+        return real(cluster, blind)
+
+    return operations
+
+
+def lowering_too_far(real):
+    return lambda census, leaving, *rest: real(census, 2 * leaving, *rest)
+
+
+def trusting_the_watch(real):
+    return lambda snapshot, *rest, **named: real(replace(snapshot, listed=True), *rest, **named)
+
+
+def never_freeing(real):
+    return lambda given_up, census, serving: {
+        **{name: entry for name, entry in given_up.items() if entry.pod.group in census},
+        **real(given_up, census, serving),
+    }
+
+
+def waiting_for_the_operator(real):
+    def planned(snapshot, *rest, **named):
+        stalled = any(pod.terminating for pod in snapshot.pods.values())
+        return Plan() if stalled else real(snapshot, *rest, **named)
+
+    return planned
+
+
+def forgetting_drained_workers(real):
+    return lambda *arguments: set()
+
+
+def needing_to_delete_pods(real):
+    def commit(self, intent):
+        for name in self._memory.deletions:
+            self.clusters.delete_pod(name)
+        return real(self, intent)
+
+    return commit
+
+
+def ignoring_the_dry_run(real):
+    return lambda self, clusters, pods, settings, **named: real(
+        self, clusters, pods, replace(settings, dry_run=False), **named
+    )
+
+
+def skipping_the_drain(real):
+    return lambda *arguments: True
+
+
+BREAKS = {
+    "guarded": (Core, patch, "operations", unguarded, "not ours|another group|victim|name was"),
+    "one write": (Core, scaler.Scaler, "commit", one_patch_a_group, "two patches"),
+    "other keys survive": (Core, patch, "operations", overwriting_the_strategy, "not ours"),
+    "no unnamed victim": (Core, plan, "_replicas", lowering_too_far, "unnamed victim"),
+    "no stale view": (Core, scaler, "plan", trusting_the_watch, "name was dropped|victim"),
+    "expectations expire": (Core, deletions, "observe", never_freeing, "memory"),
+    "independent groups": (Core, scaler, "plan", waiting_for_the_operator, "demand is unmet"),
+    "restartable": (Sidecar, nodes.RayNodes, "dead_workers", forgetting_drained_workers, "leaked"),
+    "default role": (Core, scaler.Scaler, "commit", needing_to_delete_pods, "delete_pod"),
+    "dry run": (Sidecar, scaler.Scaler, "__init__", ignoring_the_dry_run, "dry run touched"),
+    "drain first": (Sidecar, retiring, "drain", skipping_the_drain, "busy worker|never cease|leak"),
+}
+
+
+@pytest.mark.parametrize("promise", BREAKS)
+def test_the_simulation_catches_a_broken_promise(promise, monkeypatch):
+    process, owner, name, broken, symptom = BREAKS[promise]
+    monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
+    for seed in range(2000):
+        try:
+            seeded_run(process, seed)
+        except AssertionError as error:
+            if re.search(symptom, str(error).splitlines()[0]):
+                return
+    pytest.fail(f"no run showed {symptom!r}")
