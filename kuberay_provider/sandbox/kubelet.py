@@ -21,6 +21,7 @@ from kuberay_provider.sandbox.admin import Admin, AdminError, Object
 from kuberay_provider.sandbox.informer import Informer
 from kuberay_provider.sandbox.local_pod import Behaviour, LocalPod
 from kuberay_provider.sandbox.operator.pods import label
+from kuberay_provider.sandbox.processes import Process
 from kuberay_provider.sandbox.ray_containers import RayContainers, uses_v2
 
 MAX_RAY_NODES = 24  # further pods are unschedulable, so that no test can exhaust the machine
@@ -75,12 +76,22 @@ class Kubelet:
         """Kill Ray's container and start it again, whatever the pod's `restartPolicy`."""
         self._end(name, restart=True)
 
+    def process(self, name: str) -> Process | None:
+        """The first process of that pod's container. A status-only pod has none."""
+        with self._lock:
+            container = self._running(name).container
+        return container.process if container else None
+
     def _end(self, name: str, *, restart: bool) -> None:
         with self._lock:
-            for pod in self._pods.values():
-                if pod.name == name and pod.started_at is not None:
-                    pod.end(restart=restart)
-                    return self._report(pod)
+            pod = self._running(name)
+            pod.end(restart=restart)
+            self._report(pod)
+
+    def _running(self, name: str) -> LocalPod:
+        for pod in self._pods.values():
+            if pod.name == name and pod.started_at is not None:
+                return pod
         raise ProviderError(f"no pod named {name!r} is running: wait until it has started")
 
     def _on_pod(self, _: Object | None, pod: Object | None) -> None:

@@ -1,0 +1,68 @@
+"""The demos as a user runs them, and the example in the sandbox's manual."""
+
+import dataclasses
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.sandbox.builders import raycluster, worker_group
+from kuberay_provider.sandbox.demo import SCENARIOS, run_demo, view_for
+
+pytestmark = pytest.mark.ray
+MANUAL = Path(__file__).parents[1] / "docs" / "sandbox.md"
+
+
+def succeed(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, "-m", *arguments], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def assert_in_order(shown, *parts):
+    assert re.search(".*".join(map(re.escape, parts)), shown, re.DOTALL), shown
+
+
+def test_two_groups_scale_up_from_zero_and_back():
+    shown = succeed("kuberay_provider", "demo")
+    assert_in_order(shown, "cpu: replicas=", "is running", "cpu: replicas=0", "done")
+    assert_in_order(shown, "gpu: replicas=1", "the result is right", "gpu: replicas=0", "done")
+    assert "\x1b" not in shown
+
+
+def test_on_demand_takes_over_from_spot():
+    shown = succeed("kuberay_provider", "demo", "--scenario", "spot")
+    assert_in_order(shown, "spot: replicas=", "is unschedulable", "on-demand: replicas=")
+    assert_in_order(shown, "they ran in group on-demand", "on-demand: replicas=0", "done")
+
+
+@pytest.mark.parametrize(
+    ("change", "time_limit", "cause"),
+    [
+        ({"job": "raise SystemExit(3)"}, 200, "the job exited with 3"),
+        ({"job": "import signal; signal.pause()"}, 0, "the job did not finish in time"),
+        ({"job": ""}, 200, "group cpu never scaled up"),
+        (
+            {"job": "", "cluster": raycluster("c", worker_group("a", replicas=1, min_replicas=1))},
+            20,
+            "workers did not scale down in time",
+        ),
+    ],
+    ids=["job-fails", "job-hangs", "no-scale-up", "no-scale-down"],
+)
+def test_a_demo_that_goes_wrong_fails(change, time_limit, cause):
+    scenario = dataclasses.replace(SCENARIOS["scale"], **change)
+    with pytest.raises(ProviderError, match=cause):
+        run_demo(scenario, view_for(io.StringIO(), {}), time_limit)
+
+
+def test_the_manuals_example_passes_outside_this_project(tmp_path):
+    [example] = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (tmp_path / "test_example.py").write_text(example)
+    assert "1 passed" in succeed("pytest", "-q", cwd=tmp_path)

@@ -1,0 +1,126 @@
+"""Pods that are real Ray nodes."""
+
+import ipaddress
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.sandbox import Sandbox
+from kuberay_provider.sandbox.builders import raycluster, worker_group
+from tests.waiting import until
+
+pytestmark = pytest.mark.ray
+
+REPORT_NODE = """
+import json, ray
+ray.init()
+here = ray.get(ray.remote(lambda: ray.get_runtime_context().get_node_id()).remote())
+print("\\n" + json.dumps(next(node for node in ray.nodes() if node["NodeID"] == here)))
+"""
+HOLD_A_SANDBOX = """
+import signal, sys
+from kuberay_provider.sandbox import Sandbox
+from kuberay_provider.sandbox.builders import raycluster
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+with Sandbox() as sandbox:
+    sandbox.apply(raycluster("c"))
+    print(sandbox.directory, flush=True)
+    sys.stdin.read()
+"""
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    group = worker_group("a", replicas=1, cpu=2, resources={"licence": 3, "TPU": 4})
+    group["labels"] = {"zone": "b"}
+    planted = tmp_path_factory.mktemp("manifest") / "ran"
+    group["template"]["spec"]["containers"][0]["command"] = ["touch", str(planted)]
+    with Sandbox() as sandbox:
+        sandbox.planted = planted
+        sandbox.apply(raycluster("c", group))
+        yield sandbox
+
+
+@pytest.fixture
+def worker(sandbox):
+    [name] = sandbox.wait_for(lambda: sandbox.ready("a"))
+    return name
+
+
+def family(sandbox, pod):
+    leader = psutil.Process(sandbox.kubelet.process(pod).pid)
+    return [leader, *leader.children(recursive=True)]
+
+
+def raylet(sandbox, pod):
+    return next(process for process in family(sandbox, pod) if process.name() == "raylet")
+
+
+def test_a_worker_takes_resources_and_labels_from_its_manifest_but_no_command(sandbox, worker):
+    printed = sandbox.run_driver(REPORT_NODE).splitlines()
+    node = json.loads(next(line for line in printed if line.startswith("{")))
+    assert (node["Resources"]["CPU"], node["Resources"]["licence"]) == (2, 3)
+    assert "TPU" not in node["Resources"]
+    assert node["Labels"]["zone"] == "b"
+    assert sandbox.ray_nodes()[worker] in ("IDLE", "RUNNING")
+    assert not sandbox.planted.exists()
+
+
+def test_every_ray_process_listens_on_loopback_only(sandbox, worker):
+    addresses = [
+        ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
+        for pod in (worker, *sandbox.ready(HEAD_GROUP))
+        for process in family(sandbox, pod)
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    ]
+    assert len(addresses) >= 5  # the GCS, and two for each raylet
+    assert all(address.is_loopback for address in addresses)
+
+
+def test_a_container_outlives_a_raylet_that_leaves_and_ends_when_deleted(sandbox, worker):
+    leader, leaving = family(sandbox, worker)[0], raylet(sandbox, worker)
+    leaving.terminate()
+    sandbox.wait_for(lambda: not is_alive(leaving) and sandbox.ray_nodes()[worker] == "DEAD")
+    sandbox.holds(lambda: sandbox.ready("a") == [worker], 1)
+    sandbox.admin.delete("pods", sandbox.namespace, worker)
+    sandbox.wait_for(lambda: worker not in [pod["metadata"]["name"] for pod in sandbox.pods()])
+    assert not is_alive(leader)
+
+
+def test_a_crashed_raylet_ends_its_pod(sandbox, worker):
+    members = family(sandbox, worker)
+    raylet(sandbox, worker).kill()
+    sandbox.wait_for(lambda: worker not in sandbox.ready("a"))
+    assert not any(map(is_alive, members))
+
+
+def test_a_restarted_head_has_an_empty_gcs_that_new_workers_join(sandbox, worker):
+    sandbox.restart_head()
+    [successor] = sandbox.wait_for(lambda: set(sandbox.ready("a")) - {worker})
+    assert set(sandbox.ray_nodes()) == {successor, *sandbox.pods_ever(HEAD_GROUP)}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_left_behind(ending):
+    command = [sys.executable, "-c", HOLD_A_SANDBOX]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        directory = Path(owner.stdout.readline().decode().strip())
+        started = psutil.Process(owner.pid).children(recursive=True)
+        assert {"gcs_server", "raylet"} <= {process.name() for process in started}
+        owner.send_signal(ending)
+        until(lambda: not any(map(is_alive, started)))
+    assert not directory.exists()
