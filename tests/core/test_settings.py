@@ -1,0 +1,79 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from kuberay_provider import steering
+from kuberay_provider.objects.raycluster import parse_raycluster
+from kuberay_provider.sandbox.builders import raycluster, worker_group
+from kuberay_provider.settings import DECLARED, SettingError, Settings, load_settings
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def steer(annotations):
+    groups = worker_group("gpu"), worker_group("cpu.v2")
+    cluster = parse_raycluster(raycluster("c", *groups, annotations=annotations))
+    return steering.read_steering(cluster, Settings(create_timeout=7))
+
+
+def test_a_given_value_wins_over_the_variable_which_wins_over_the_default():
+    environ = {"KUBERAY_PROVIDER_CREATE_TIMEOUT": "2m", "KUBERAY_PROVIDER_DRY_RUN": "true"}
+    settings = load_settings({"create_timeout": None, "dry_run": False}, environ)
+    assert settings == Settings(create_timeout=120, dry_run=False, schedule_timeout=600)
+
+
+def test_a_mistyped_variable_is_named_but_kubernetes_service_links_are_not():
+    assert load_settings({}, {"KUBERAY_PROVIDER_METRICS_SERVICE_HOST": "x"}) == Settings()
+    with pytest.raises(SettingError, match="did you mean 'KUBERAY_PROVIDER_DRY_RUN'"):
+        load_settings({}, {"KUBERAY_PROVIDER_DRYRUN": "1"})
+
+
+def test_a_groups_annotation_wins_over_the_clusters_which_wins_over_the_flag():
+    steered = steer(
+        {
+            "kuberay-provider/pause": "all",
+            "kuberay-provider/pause.cpu.v2": "scale-down",
+            "kuberay-provider/create-timeout.gpu": "1m",
+            "ray.io/ft-enabled": "true",
+        }
+    )
+    gpu, cpu = steered.policies["gpu"], steered.policies["cpu.v2"]
+    assert (gpu.scale_up_paused, gpu.scale_down_paused, gpu.create_timeout) == (True, True, 60)
+    assert (cpu.scale_up_paused, cpu.scale_down_paused, cpu.create_timeout) == (False, True, 7)
+    assert steered.problems == ()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "says"),
+    [
+        ("kuberay-provider/puase", "all", "did you mean 'kuberay-provider/pause'"),
+        ("kuberay-provder/pause", "all", "did you mean 'kuberay-provider/pause'"),
+        ("kuberay-provider/pause.gpus", "all", "did you mean 'kuberay-provider/pause.gpu'"),
+        ("kuberay-provider/pause", "yes", "use scale-up, scale-down, all or none"),
+        ("kuberay-provider/autoscaler.gpu", "ray", "cannot be set by group"),
+        ("kuberay-provider/do-not-scale-down", "true", "belongs on a pod"),
+    ],
+)
+def test_a_wrong_annotation_is_one_problem_and_changes_nothing(key, value, says):
+    steered = steer({key: value})
+    (problem,) = steered.problems
+    assert says in problem
+    assert (steered.policies, steered.hand_over) == (steer({}).policies, False)
+
+
+def as_shown(default):
+    if isinstance(default, float):
+        return f"`{default:g}`"
+    return "none" if default is None else f"`{str(default).lower()}`"
+
+
+def test_the_settings_page_lists_exactly_what_is_declared():
+    page = (DOCS / "settings.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \|$", page, re.MULTILINE)
+    assert rows == [(name, as_shown(d.default), d.metadata["help"]) for name, d in DECLARED.items()]
+    annotations = re.findall(r"^\| `kuberay-provider/([\w-]+)(\[\.GROUP\])?`", page, re.MULTILINE)
+    assert annotations == [
+        *((name, "[.GROUP]") for name in steering.BY_GROUP),
+        *((name, "") for name in steering.CLUSTER_ONLY),
+    ]

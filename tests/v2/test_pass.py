@@ -1,0 +1,151 @@
+"""Our v2 pass over Ray's real reconciler, in the simulation's world and on its clock."""
+
+from unittest.mock import patch
+
+import pytest
+
+from kuberay_provider.objects.pod import Wait, WaitReason
+from tests.simulation.autoscalers import Sidecar
+from tests.simulation.run import Run
+from tests.simulation.world import ANYWHERE, names_in
+
+
+class Story(Run):
+    def __init__(self):
+        super().__init__(Sidecar, watching=True)
+        self.world.group("m")["maxReplicas"] = 0
+
+    def after(self, seconds):
+        """Time passes, and the cluster and the sidecar each catch up."""
+        self.wait(seconds)
+        for _ in range(3):
+            self.iterate()
+            self.cluster_works(3)
+            self.pods_go()
+        return self.replicas
+
+    @property
+    def replicas(self):
+        return {g["groupName"]: g["replicas"] for g in self.world.specs if g["replicas"]}
+
+    def annotate(self, key, value):
+        self.world.document["metadata"]["annotations"][f"kuberay-provider/{key}"] = value
+
+    def hold_pods(self, group, reason):
+        """Two tasks wait on two pods of `group`, which stay in this state."""
+        self.world.start_containers = lambda: None
+        with patch.dict(self.world.group("b"), maxReplicas=0):
+            self.submit(ANYWHERE, 2)
+            assert self.after(0) == {group: 2}
+        self.world.edited()
+        for pod in self.world.workers(group):
+            self.world.change(pod.name, wait=Wait(reason))
+        self.iterate()
+
+
+@pytest.fixture
+def story():
+    return Story()
+
+
+@pytest.mark.parametrize(
+    "reason", [WaitReason.UNSCHEDULABLE, WaitReason.PULL_FAILING, WaitReason.CRASH_LOOPING]
+)
+def test_failed_pods_are_withdrawn_in_the_patch_that_launches_elsewhere(story, reason):
+    story.hold_pods("a", reason)
+    assert story.after(50) == {"a": 2}
+    story.wait(20)
+    patches = story.api.applied
+    story.iterate()
+    story.iterate()
+    assert (story.replicas, story.api.applied) == ({"b": 2}, patches + 1)
+    assert len(names_in(story.world.group("a"))) == 2
+
+
+@pytest.mark.parametrize("reason", [WaitReason.PULLING, WaitReason.STARTING, WaitReason.GATED])
+def test_pods_that_make_progress_or_are_only_gated_keep_waiting(story, reason):
+    story.hold_pods("a", reason)
+    assert story.after(9999) == {"a": 2}
+
+
+def test_gated_pods_time_out_under_their_groups_own_timeout(story):
+    story.annotate("schedule-timeout.a", "30")
+    story.hold_pods("a", WaitReason.GATED)
+    assert story.after(31) == {"b": 2}
+
+
+def test_a_group_is_avoided_while_it_backs_off_and_preferred_again_after(story):
+    story.world.no_capacity.add("a")
+    story.submit(ANYWHERE, 1)
+    story.after(0)
+    assert story.after(61) == {"b": 1}
+    story.submit(ANYWHERE, 1)
+    assert story.after(100) == {"b": 2}
+    story.submit(ANYWHERE, 1)
+    assert story.after(200) == {"a": 1, "b": 2}
+
+
+def test_a_backed_off_group_is_still_the_last_resort(story):
+    story.hold_pods("a", WaitReason.UNSCHEDULABLE)
+    assert story.after(61) == {"b": 2}
+    story.submit("a", 1)
+    assert story.after(1) == {"a": 1, "b": 2}
+
+
+def test_an_alternative_for_part_of_the_demand_is_used_and_the_pods_keep_their_place(story):
+    story.world.group("b")["maxReplicas"] = 1
+    story.hold_pods("a", WaitReason.UNSCHEDULABLE)
+    first = set(story.world.pods)
+    assert story.after(61) == {"a": 2, "b": 1}
+    assert first < story.world.pods.keys()
+
+
+def test_only_the_pending_pods_that_nothing_needs_leave_after_the_idle_timeout(story):
+    story.hold_pods("a", WaitReason.PULLING)
+    story.world.waiting[ANYWHERE] = 1
+    assert story.after(0) == story.after(10) == {"a": 2}
+    assert story.after(10) == {"a": 1}
+
+
+def test_a_pod_that_joins_after_the_write_that_named_it_failed_is_kept(story):
+    story.world.group("a")["replicas"] = 1
+    story.cluster_works(2)
+    story.iterate()
+    story.wait(25)
+    story.break_next_patch("refused")
+    story.iterate()
+    story.submit("a", 1)
+    story.pods_start()
+    (pod,) = story.world.workers()
+    assert story.after(1) == {"a": 1}
+    assert story.world.is_busy(pod.name)
+
+
+def test_a_lowered_maximum_removes_whole_replicas_and_no_more(story):
+    story.world.group("m")["maxReplicas"] = 3
+    story.submit("m", 6)
+    assert story.after(0) == {"m": 3}
+    story.other_writer("resize", "m", 2, racing=False)
+    story.after(1)
+    assert len(story.world.workers("m")) == 4
+    assert all(story.world.is_busy(pod.name) for pod in story.world.workers("m"))
+
+
+def test_demand_that_does_not_last_the_delay_launches_nothing(story):
+    story.annotate("scale-up-delay", "10")
+    story.submit("a", 3)
+    assert story.after(0) == {}
+    story.world.waiting["a"] = 1
+    assert story.after(10) == {"a": 1}
+
+
+def test_demand_that_a_new_worker_has_just_taken_is_not_met_twice(story):
+    story.submit("a", 1)
+    story.iterate()
+    story.cluster_works(3)
+    story.submit("a", 1)  # for all that the GCS shows, this is the first task again
+    story.iterate()
+    assert story.replicas == {"a": 1}
+    story.wait(5)
+    story.iterate()
+    assert story.replicas == {"a": 2}
