@@ -1,7 +1,5 @@
 """Our v2 pass over Ray's real reconciler, in the simulation's world and on its clock."""
 
-from unittest.mock import patch
-
 import pytest
 
 from kuberay_provider.objects.pod import Wait, WaitReason
@@ -34,9 +32,10 @@ class Story(Run):
     def hold_pods(self, group, reason):
         """Two tasks wait on two pods of `group`, which stay in this state."""
         self.world.start_containers = lambda: None
-        with patch.dict(self.world.group("b"), maxReplicas=0):
-            self.submit(ANYWHERE, 2)
-            assert self.after(0) == {group: 2}
+        room, self.world.group("b")["maxReplicas"] = self.world.group("b")["maxReplicas"], 0
+        self.submit(ANYWHERE, 2)
+        assert self.after(0) == {group: 2}
+        self.world.group("b")["maxReplicas"] = room
         self.world.edited()
         for pod in self.world.workers(group):
             self.world.change(pod.name, wait=Wait(reason))
