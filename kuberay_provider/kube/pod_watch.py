@@ -19,7 +19,9 @@ from kuberay_provider.objects.pod import Pod
 
 logger = logging.getLogger(__name__)
 
-GRACE_S = 1.0  # how long a view may go unwatched: enough to reconnect
+GRACE_S = 1.0  # how long a view may go unwatched while watches fail
+# Longer while a watch is only slow to open: each listing would start it over, for ever.
+OPENING_S = 10.0
 SHORT_STREAM_S = 1.0  # one that ends sooner has failed, so the next waits
 
 
@@ -42,6 +44,7 @@ class WatchedPods:
         self._position = _Position(0, None)
         self._stream: PodStream | None = None
         self._current_at = 0.0  # when the view was last known to be current, if there is no stream
+        self._failing = False  # no watch has opened since the last one failed
         self._stopped = False
 
     def read(self, *, fresh: bool = False, resize_detail: bool = False) -> PodView:
@@ -68,7 +71,8 @@ class WatchedPods:
         with self._state:
             if self._stopped or self._position.version is None:
                 return False
-            return self._stream is not None or time.monotonic() - self._current_at < GRACE_S
+            patience = GRACE_S if self._failing else OPENING_S
+            return self._stream is not None or time.monotonic() - self._current_at < patience
 
     def _relist(self, resize_detail: bool) -> bool:
         """Whether any pod changed. The caller holds `_listing`."""
@@ -103,6 +107,7 @@ class WatchedPods:
                 logger.log(level, "The pod watch broke and will resume: %s", error)
             if failures:
                 with self._state:
+                    self._failing = True
                     self._state.wait_for(lambda: self._stopped, pause_after(failures, retry_after))
 
     def _watch_once(self) -> bool:
@@ -135,6 +140,7 @@ class WatchedPods:
         began = time.monotonic()
         try:
             with self._state:
+                self._failing = False
                 if self._position.epoch != epoch:
                     return
                 self._stream = stream

@@ -55,7 +55,8 @@ class Watched:
 
 @pytest.fixture
 def start(admin, relay, namespace, tmp_path, monkeypatch):
-    monkeypatch.setattr(pod_watch, "GRACE_S", 600)  # no slow machine makes a read list
+    for patience in ("GRACE_S", "OPENING_S"):  # no slow machine makes a read list
+        monkeypatch.setattr(pod_watch, patience, 600)
     monkeypatch.setattr(pod_watch, "pause_after", lambda failures, retry_after: 0.01 + retry_after)
     started = []
 
@@ -188,6 +189,7 @@ def test_while_the_watch_stays_broken_a_read_lists_once_or_raises(start, relay, 
     monkeypatch.setattr(pod_watch, "GRACE_S", 0)
     refusal = relay.inject("watch pods", faults.status(503), times=None)
     pods = start()
+    until(lambda: len(pods.watches) >= 2)
     pods.create("second")
     view = pods.read()
     assert view.listed and set(view.pods) == {"first", "second"} and pods.listings == 2
@@ -195,6 +197,15 @@ def test_while_the_watch_stays_broken_a_read_lists_once_or_raises(start, relay, 
         pods.read()
     refusal.cancel()
     until(lambda: not pods.read().listed)
+
+
+def test_a_watch_that_is_slow_to_open_is_waited_for_but_not_for_ever(start, relay, monkeypatch):
+    monkeypatch.setattr(pod_watch, "GRACE_S", 0)
+    relay.inject("watch pods", faults.hang)
+    pods = start()
+    assert not pods.read().listed
+    monkeypatch.setattr(pod_watch, "OPENING_S", 0)
+    assert pods.read().listed
 
 
 def test_a_forbidden_watch_falls_back_to_listing_with_one_log_line(start, caplog):
