@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ray._private.ray_constants import KV_NAMESPACE_SESSION
-from ray._raylet import GcsClient  # type: ignore[attr-defined]
+from ray._raylet import GcsClient
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import (
     AutoscalingState,

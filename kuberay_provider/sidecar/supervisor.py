@@ -60,7 +60,10 @@ class Supervisor:
         with self._until_stopped():
             while True:
                 began = time.monotonic()
-                ended = self._run_ours()
+                try:
+                    ended = self._run_ours()
+                except OSError as error:  # out of memory, processes or file descriptors
+                    ended = Ended(Cause.FAULT, f"cannot start the autoscaler: {error}")
                 if ended.cause is Cause.HAND_OVER:
                     self._hand_over()
                 elif ended.cause is Cause.UNSUPPORTED:

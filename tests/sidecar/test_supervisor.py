@@ -40,7 +40,7 @@ def test_once_started_a_run_by_hand_outlasts_a_refusal(supervise):
         ("work", signal.SIGTERM, 0),
         ("work", signal.SIGINT, 0),
         ("ignore-sigterm", signal.SIGTERM, 0),
-        ("hang", signal.SIGKILL, -signal.SIGKILL),
+        ("work", signal.SIGKILL, -signal.SIGKILL),
     ],
 )
 def test_the_child_never_outlives_the_supervisor(supervise, role, stop_signal, status):
