@@ -6,10 +6,11 @@ Ray's v1 autoscaler ends the iteration with `post_process()`, which writes. Unde
 lock, and the next `non_terminated_nodes({})` writes them.
 """
 
+import inspect
 import logging
 import os
-import sys
 import threading
+import traceback
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +31,7 @@ from kuberay_provider.view import View
 logger = logging.getLogger(__name__)
 
 # v1 reads the load just before it lists. After a slower listing, an idle worker may be busy.
+# A cluster whose listing is always this slow must still scale, so only a sudden delay counts.
 MAX_LOAD_AGE_S = 10.0
 _ADAPTER_MODULE = "ray.autoscaler.v2.instance_manager.node_provider"
 _REQUEST_TIMEOUT_VARIABLE = "RAY_AUTOSCALER_RECONCILE_REQUEST_STATUS_TIMEOUT_S"
@@ -48,6 +50,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         self._asks: list[asks.Ask] = []
         self._adapted = False
         self._safe = False
+        self._last_listing_s = 0.0
         # After this long v2 asks again for a pod that has not appeared.
         self._ask_lifetime_s = int(os.environ.get(_REQUEST_TIMEOUT_VARIABLE, "600"))
 
@@ -146,7 +149,10 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
             logger.warning("Skipping this iteration: %s", error)
             return
         self._nodes = self.view.live
-        self._safe = self._scaler.clock() - started_at <= MAX_LOAD_AGE_S
+        took, usual = self._scaler.clock() - started_at, self._last_listing_s
+        self._safe, self._last_listing_s = took <= max(MAX_LOAD_AGE_S, 1.25 * usual), took
+        if not self._safe:
+            logger.warning("Skipping this iteration: Ray's load is %.0f s old by now.", took)
 
     def _start_v2_iteration(self) -> None:
         before, self.view = self.view, self._scaler.look()
@@ -172,4 +178,5 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
 
 def _called_by_adapter() -> bool:
     # Nothing else tells v2 from v1 at the first listing, and they must be shown different pods.
-    return bool(sys._getframe(2).f_globals.get("__name__") == _ADAPTER_MODULE)
+    callers = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_globals.get("__name__") == _ADAPTER_MODULE for frame, _ in callers)

@@ -120,6 +120,21 @@ def test_a_pod_that_joins_after_the_write_that_named_it_failed_is_kept(story):
     assert story.world.is_busy(pod.name)
 
 
+def test_a_worker_whose_ray_node_names_no_pod_is_not_taken_for_unneeded(story):
+    story.submit("a", 1)
+    story.after(0)
+    true_state = story.gcs.resource_state
+
+    def nameless():
+        state = true_state()
+        worker = state.node_states[-1]
+        worker.node_ip_address, worker.instance_id = worker.instance_id, ""
+        return state
+
+    story.gcs.resource_state = nameless
+    assert story.after(100) == story.after(100) == {"a": 1}
+
+
 def test_a_lowered_maximum_removes_whole_replicas_and_no_more(story):
     story.world.group("m")["maxReplicas"] = 3
     story.submit("m", 6)

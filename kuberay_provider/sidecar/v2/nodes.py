@@ -16,10 +16,13 @@ class RayNodes:
         self.living: dict[str, list[NodeState]] = {}
         self.serving: set[str] = set()  # living, and not draining
         self.busy: set[str] = set()
+        self.nameless_ips: set[str] = set()  # of nodes started without RAY_CLOUD_INSTANCE_ID
         self._dead: dict[str, list[bytes]] = {}
         for node in state.node_states:
             pod, status = node.instance_id, node.status
             if not pod:
+                if status != _DEAD:
+                    self.nameless_ips.add(node.node_ip_address)
                 continue
             if status == _DEAD:
                 self._dead.setdefault(pod, []).append(node.node_id)

@@ -74,6 +74,8 @@ def departures(
 def drain(departure: Departure, nodes: RayNodes, gcs: Gcs) -> bool:
     """Whether the pods may be given up. `nodes` must be fresh."""
     ids = [n.node_id.hex() for pod in departure.hosts for n in nodes.living.get(pod.name, ())]
+    if any(p.ip in nodes.nameless_ips and p.name not in nodes.living for p in departure.hosts):
+        return False  # It only looks as if it had never joined.
     if departure.forced:
         return all(gcs.stop_node(id_) for id_ in ids)
     if any(pod.name in nodes.busy for pod in departure.hosts):
