@@ -11,6 +11,7 @@ from kuberay_provider.sandbox import Sandbox
 from tests.sidecar.running import eventually
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_DISCOVERY = "/apis/ray.io/v1"
 
 
 def install_crds(admin):
@@ -26,9 +27,9 @@ def install_crds(admin):
         admin.request("POST", _CRDS, {"metadata": {"name": f"{plural}.ray.io"}, "spec": spec})
 
     def served():
-        return {each["kind"] for each in admin.request("GET", "/apis/ray.io/v1")["resources"]}
+        return {each["kind"] for each in admin.request("GET", _DISCOVERY)["resources"]}
 
-    eventually(lambda: served() >= {"RayJob", "RayService"})
+    eventually(lambda: admin.responds(_DISCOVERY) and served() >= {"RayJob", "RayService"})
 
 
 class KubeRayOperator:

@@ -5,7 +5,7 @@ import pytest
 from e2e.whole.autoscalers import under_the_sidecar
 from e2e.whole.jobs import Job
 from kuberay_provider.sandbox.builders import worker_group
-from tests.whole.support import empties, has_workers, stays_at
+from tests.whole.support import empties, has_workers, names
 
 pytestmark = [pytest.mark.ray, under_the_sidecar]
 
@@ -24,16 +24,16 @@ def test_idle_workers_follow_the_minimum(sandbox, autoscaler):
     assert sorted(sandbox.pods_ever("cpu")) == workers
 
 
-def test_requested_workers_follow_the_maximum(sandbox, autoscaler):
+def test_busy_workers_follow_the_maximum(sandbox, autoscaler):
     autoscaler.start(sandbox, worker_group("cpu", max_replicas=1))
-    sandbox.request_resources(3)
-    has_workers(sandbox, "cpu", 1)
+    job = Job(sandbox, "waves", shapes=[(3, 600)])
+    job.runs(1)
     sandbox.edit_group("cpu", maxReplicas=2)
-    workers = has_workers(sandbox, "cpu", 2)
+    workers = sorted(job.runs(2))
 
     sandbox.edit_group("cpu", maxReplicas=1)
-    has_workers(sandbox, "cpu", 1)
-    stays_at(sandbox, 2, cpu=1)
+    left = has_workers(sandbox, "cpu", 1)
+    sandbox.holds(lambda: names(sandbox, "cpu") == left, 3, what="the worker within the maximum")
     assert sorted(sandbox.pods_ever("cpu")) == workers
 
 

@@ -2,17 +2,18 @@
 
 import pytest
 
-from e2e.whole.autoscalers import under_the_sidecar
+from e2e.whole.autoscalers import Autoscaler, under_the_sidecar
 from e2e.whole.jobs import Job
 from kuberay_provider.sandbox.builders import worker_group
 from tests.whole.support import empties, has_workers, names, stays_at, undrained
 
-pytestmark = [pytest.mark.ray, under_the_sidecar]
+pytestmark = pytest.mark.ray
 
 IDLE_S = 4
 PAST_IDLE_S = IDLE_S + 2
 
 
+@under_the_sidecar
 def test_actors_get_workers_of_the_groups_that_have_their_resources(sandbox, autoscaler):
     groups = [
         worker_group("gpu", limits={"nvidia.com/gpu": 1}),
@@ -35,6 +36,7 @@ def test_actors_get_workers_of_the_groups_that_have_their_resources(sandbox, aut
     assert made == [[on_gpu], [on_custom], [on_cpu]]
 
 
+@under_the_sidecar
 def test_a_multi_host_replica_comes_stays_and_goes_whole(sandbox, autoscaler):
     autoscaler.start(sandbox, worker_group("slice", hosts=2), idle_timeout=IDLE_S)
     job = Job(sandbox, "actors", options=[{"num_cpus": 1}])
@@ -48,6 +50,7 @@ def test_a_multi_host_replica_comes_stays_and_goes_whole(sandbox, autoscaler):
     assert sorted(sandbox.pods_ever("slice")) == hosts
 
 
+@under_the_sidecar
 def test_placement_groups_get_the_workers_that_their_strategy_needs(sandbox, autoscaler):
     # Two bundles fit one worker, so only STRICT_SPREAD needs a second.
     needs = {"PACK": 1, "STRICT_PACK": 1, "SPREAD": 1, "STRICT_SPREAD": 2}
@@ -71,10 +74,22 @@ def test_placement_groups_get_the_workers_that_their_strategy_needs(sandbox, aut
         assert sorted(sandbox.pods_ever(name)) == used[strategy]
 
 
-def test_requested_workers_go_by_the_idle_timeout_of_their_own_group(sandbox, autoscaler):
+def test_under_v1_requested_workers_stay_until_the_request_ends(sandbox):
+    Autoscaler("sidecar", "v1").start(sandbox, worker_group("cpu"), idle_timeout=1)
+    sandbox.request_resources(2)
+    requested = has_workers(sandbox, "cpu", 2)
+    stays_at(sandbox, 3, cpu=2)
+
+    sandbox.request_resources()
+    empties(sandbox, "cpu")
+    assert sorted(sandbox.pods_ever("cpu")) == requested
+
+
+def test_requested_workers_go_by_the_idle_timeout_of_their_own_group(sandbox):
+    # KubeRay refuses a group's own idle timeout under v1.
     quick = worker_group("quick", resources={"quick": 1}, idleTimeoutSeconds=1)
     usual = worker_group("usual", resources={"usual": 1})
-    autoscaler.start(sandbox, quick, usual, idle_timeout=600)
+    Autoscaler("sidecar", "v2").start(sandbox, quick, usual, idle_timeout=600)
     sandbox.request_resources(bundles=[{"quick": 1}, {"usual": 1}])
     requested = has_workers(sandbox, "quick", 1) + has_workers(sandbox, "usual", 1)
     stays_at(sandbox, 3, quick=1, usual=1)

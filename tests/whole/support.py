@@ -5,6 +5,7 @@ import json
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox.builders import raycluster
 
+RAY_VERSION = "2.56.0"  # KubeRay refuses a group's priority unless the spec claims this or later
 PROMPTLY_S = 15
 # Longer than the sidecar's resync, so that at least one pass runs in that time.
 A_PASS_S = 6
@@ -12,7 +13,7 @@ A_PASS_S = 6
 
 def start(sandbox, *groups, flags=(), relay=None, **cluster):
     """A RayCluster with those groups, and its sidecar, which is running when this returns."""
-    sandbox.apply(raycluster("whole", *groups, **cluster), wait=False)
+    sandbox.apply(raycluster("whole", *groups, rayVersion=RAY_VERSION, **cluster), wait=False)
     sidecar = sandbox.start_sidecar(*flags, kubeconfig=relay and through(relay, sandbox))
     sandbox.wait_for(lambda: sandbox.ready(HEAD_GROUP), what="the head")
     says(sandbox, sidecar, "is autoscaling")
