@@ -59,6 +59,12 @@ def _unreadable_groups(cluster: RayCluster) -> Iterator[Finding]:
             cause, fix = parts.groups() if parts else (node_type.problem, "correct that group")
             message = f"group {name!r} is unreadable: {cause}"
             yield Finding("error", "unreadable-group", message, fix)
+        if parts_of := [key for key, amount in node_type.resources.items() if amount % 1]:
+            message = (
+                f"group {name!r} offers a fraction of {', '.join(parts_of)}, and Ray 2.61 refuses "
+                "to start such a node"
+            )
+            yield Finding("warning", "fractions", message, "count it in smaller, whole units")
 
 
 def _namesakes(groups: list[Mapping[str, Any]]) -> Iterator[Finding]:

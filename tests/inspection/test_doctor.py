@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from kuberay_provider.inspection import versions
-from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.inspection.spec_checks import check_spec
+from kuberay_provider.objects.raycluster import HEAD_GROUP, parse_raycluster
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.builders import running, worker_group
 from tests.inspection.staging import run
@@ -142,3 +143,11 @@ def test_pods_of_a_removed_group_come_with_the_command_that_deletes_them(stage):
     report = stage.json("doctor")
     assert found(report) == [("warning", "removed-group")]
     assert report["findings"][0]["fix"].endswith("-l ray.io/cluster=c,ray.io/group=old")
+
+
+def test_a_fractional_resource_is_a_warning():
+    cluster = parse_raycluster(
+        builders.raycluster("c", worker_group("a", resources={"licence": 0.5}))
+    )
+    (finding,) = [finding for finding in check_spec(cluster) if finding.check == "fractions"]
+    assert "fraction of licence" in finding.message

@@ -172,6 +172,8 @@ class Run:
         world.edited()
         for pod in world.workers():
             world.change(pod.name, keep=False)
+            if pod.finished:  # The operator would wait for this one.
+                world.held_by_finalizer.discard(pod.name)
             if not world.group(pod.group):
                 world.delete(pod.name)
 

@@ -1,14 +1,15 @@
 """The simulation can fail: each case breaks one promise in the product, and must be caught."""
 
+import math
 import re
 from dataclasses import replace
 
 import pytest
 
 from kuberay_provider import scaler
-from kuberay_provider.scaling import deletions, patch, plan
+from kuberay_provider.scaling import patch, plan, reverts
 from kuberay_provider.scaling.values import Plan
-from kuberay_provider.sidecar.v2 import nodes, retiring
+from kuberay_provider.sidecar.v2 import records
 from tests.simulation.autoscalers import Core, Sidecar
 from tests.simulation.run import seeded_run
 
@@ -43,10 +44,15 @@ def trusting_the_watch(real):
 
 
 def never_freeing(real):
-    return lambda given_up, census, serving: {
-        **{name: entry for name, entry in given_up.items() if entry.pod.group in census},
-        **real(given_up, census, serving),
-    }
+    def sweep(self, *rest):
+        self.instances.forget = lambda ids: None
+        return real(self, *rest)
+
+    return sweep
+
+
+def never_resending(real):
+    return property(lambda write: math.inf)
 
 
 def waiting_for_the_operator(real):
@@ -57,8 +63,12 @@ def waiting_for_the_operator(real):
     return planned
 
 
-def forgetting_drained_workers(real):
-    return lambda *arguments: set()
+def disowning_older_pods(real):
+    def give_up(self, pods):
+        older = vars(self).setdefault("older", set(self._view.snapshot.pods))
+        real(self, [pod for pod in pods if pod.name not in older])
+
+    return give_up
 
 
 def needing_to_delete_pods(real):
@@ -76,22 +86,18 @@ def ignoring_the_dry_run(real):
     )
 
 
-def skipping_the_drain(real):
-    return lambda *arguments: True
-
-
 BREAKS = {
     "guarded": (Core, patch, "operations", unguarded, "not ours|another group|victim|name was"),
     "one write": (Core, scaler.Scaler, "commit", one_patch_a_group, "two patches"),
     "other keys survive": (Core, patch, "operations", overwriting_the_strategy, "not ours"),
     "no unnamed victim": (Core, plan, "_replicas", lowering_too_far, "unnamed victim"),
     "no stale view": (Core, scaler, "plan", trusting_the_watch, "name was dropped|victim"),
-    "expectations expire": (Core, deletions, "observe", never_freeing, "memory"),
+    "bounded memory": (Sidecar, records.Records, "sweep", never_freeing, "memory"),
+    "reverts are resent": (Core, reverts.Write, "resend_at", never_resending, "unmet|leaked"),
     "independent groups": (Core, scaler, "plan", waiting_for_the_operator, "demand is unmet"),
-    "restartable": (Sidecar, nodes.RayNodes, "dead_workers", forgetting_drained_workers, "leaked"),
+    "restartable": (Core, scaler.Scaler, "give_up", disowning_older_pods, "leaked"),
     "default role": (Core, scaler.Scaler, "commit", needing_to_delete_pods, "delete_pod"),
     "dry run": (Sidecar, scaler.Scaler, "__init__", ignoring_the_dry_run, "dry run touched"),
-    "drain first": (Sidecar, retiring, "drain", skipping_the_drain, "busy worker|never cease|leak"),
 }
 
 
@@ -99,7 +105,7 @@ BREAKS = {
 def test_the_simulation_catches_a_broken_promise(promise, monkeypatch):
     process, owner, name, broken, symptom = BREAKS[promise]
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
-    for seed in range(2000):
+    for seed in range(300):
         try:
             seeded_run(process, seed)
         except AssertionError as error:

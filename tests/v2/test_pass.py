@@ -67,6 +67,16 @@ def test_pods_that_make_progress_or_are_only_gated_keep_waiting(story, reason):
     assert story.after(9999) == {"a": 2}
 
 
+def test_pods_that_keep_ending_before_they_join_are_failed_capacity(story):
+    story.world.join_ray = lambda: None
+    story.submit(ANYWHERE, 1)
+    for _ in range(4):
+        assert story.after(20) == {"a": 1}
+        story.mishap(0, "fails")
+    story.after(20)
+    assert story.after(0) == {"b": 1}
+
+
 def test_gated_pods_time_out_under_their_groups_own_timeout(story):
     story.annotate("schedule-timeout.a", "30")
     story.hold_pods("a", WaitReason.GATED)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from kuberay_provider.node_types import NodeType
 from kuberay_provider.objects.pod import Pod
-from kuberay_provider.scaling import advertised, fallback
+from kuberay_provider.scaling import advertised, crashes, fallback
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.sidecar.v2.nodes import RayNodes
 from kuberay_provider.sidecar.v2.retiring import idle_timeouts
@@ -16,6 +16,7 @@ class WorkerHistory:
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._emit = emit
         self._blocked: dict[str, fallback.Blocked] = {}
+        self._streaks: dict[str, crashes.Streak] = {}
         self._spare_since: dict[str, float] = {}
         self._advertised: dict[str, advertised.Record] = {}
         self._shortfalls: dict[str, str] = {}
@@ -23,14 +24,22 @@ class WorkerHistory:
     def failed(self, view: View, nodes: RayNodes, now: float) -> tuple[dict[str, list[Pod]], float]:
         """The failed pods of each group that has any, and when the next pod fails."""
         self._blocked = fallback.observe(self._blocked, view.live, nodes.living, now)
-        failed, soonest = {}, math.inf
-        for name, group in view.cluster.groups.items() if self._blocked else ():
-            pods, later = fallback.failed_pods(
-                self._blocked, view.workers.get(name, {}), group, view.steering.policies[name], now
+        failed, soonest, streaks = {}, math.inf, {}
+        for name, census in view.census.items():
+            pods, policy = view.workers.get(name, {}), view.steering.policies[name]
+            streaks[name] = crashes.observe(
+                self._streaks.get(name, crashes.Streak()),
+                pods,
+                nodes.ever_joined,
+                census.group.workers_to_delete,
+                policy.schedule_timeout,
+                now,
             )
+            blocked, later = fallback.failed_pods(self._blocked, pods, census.group, policy, now)
             soonest = min(soonest, later)
-            if pods:
-                failed[name] = pods
+            if lost := blocked + crashes.failed_pods(streaks[name], pods, policy.schedule_timeout):
+                failed[name] = lost
+        self._streaks = streaks
         return failed, soonest
 
     def long_spare(self, view: View, spare: Collection[str], now: float) -> tuple[set[str], float]:

@@ -32,6 +32,7 @@ class RayNodes:
                 self.busy.add(pod)
             if status != _DRAINING:
                 self.serving.add(pod)
+        self.ever_joined = self.living.keys() | self._dead.keys()
 
     def dead_workers(
         self,
