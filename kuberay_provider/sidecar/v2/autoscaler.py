@@ -14,6 +14,7 @@ from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.removal import protected
 from kuberay_provider.scaling.values import Intent
+from kuberay_provider.sidecar.fast.collector import collector_paused
 from kuberay_provider.sidecar.gcs import Gcs
 from kuberay_provider.sidecar.reporting import Reporting
 from kuberay_provider.sidecar.stock_features import StockFeatures
@@ -50,6 +51,7 @@ class V2Autoscaler:
         self._uid: str | None = None
         self._told: set[str] = set()
 
+    @collector_paused()
     def run_pass(self, state: ClusterResourceState) -> PassResult:
         """`state` is read before the pods, and is changed in place.
 
@@ -62,7 +64,7 @@ class V2Autoscaler:
         held = protected(view.live, view.cluster, view.steering.policies, nodes.busy)
         failed, next_failure = self._history.failed(view, nodes, now)
 
-        planner = Planner(view, nodes, held, failed)
+        planner = Planner(view, nodes, held, dead, failed)
         report = self._records.reconcile(
             self._shaper.show(state, nodes, view, pods, held, now),
             pods,
@@ -71,7 +73,7 @@ class V2Autoscaler:
             cloud_provider=self._features.cloud_provider if self._features else None,
         )
         outcome = planner.outcome
-        awaited, timed_out = self._records.sweep(outcome.cancelled, pods)
+        awaited = self._records.sweep(outcome.cancelled)
         long_spare, next_spare = self._history.long_spare(view, outcome.spare, now)
         if outcome.needs_listing:
             self._scaler.list_next()
@@ -80,11 +82,11 @@ class V2Autoscaler:
         has_head = any(
             pods[name].kind == HEAD for name in held if name in pods and name in nodes.living
         )
-        never_joined = timed_out.difference(nodes.living)
-        going = retiring.departures(view, outcome, held, dead | never_joined, long_spare)
+        broken = dead | retiring.never_joined(view, nodes, now)
+        going = retiring.departures(view, nodes, outcome, held, broken, long_spare)
         gone, unfinished = self._retire(view, going if has_head else [])
         try:
-            wrote = self._scaler.commit(self._intent(outcome, awaited, gone))
+            wrote = self._scaler.commit(self._intent(view, outcome, awaited, gone))
         finally:
             if self._scaler.settings.dry_run:
                 self._records.forget_requests()
@@ -140,7 +142,7 @@ class V2Autoscaler:
         return gone, unfinished
 
     def _intent(
-        self, outcome: Outcome, awaited: Mapping[str, int], gone: list[Departure]
+        self, view: View, outcome: Outcome, awaited: Mapping[str, int], gone: list[Departure]
     ) -> Intent:
         reasons: dict[str, dict[str, None]] = {}
         for launch in outcome.reply.to_launch:
@@ -152,7 +154,7 @@ class V2Autoscaler:
             withdrawn = frozenset({withdrawal.group})
             reasons.setdefault(withdrawal.group, {})[str(withdrawal.wait)] = None
         elif withdrawal and gone and not self._scaler.settings.dry_run:
-            self._scaler.back_off(withdrawal.group, withdrawal.wait)
+            self._scaler.back_off(view.cluster.groups[withdrawal.group], withdrawal.wait)
         why = {group: "; ".join(texts) for group, texts in reasons.items()}
         return Intent(awaited=awaited, withdrawn=withdrawn, why=why)
 
