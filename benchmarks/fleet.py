@@ -6,13 +6,16 @@ announces the copies as it does any pod.
 """
 
 import base64
+import json
 import secrets
 import threading
 import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -20,10 +23,7 @@ from benchmarks import documents
 from benchmarks.documents import CLUSTER, GROUP
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import builders
-from kuberay_provider.sandbox.admin import loopback_session
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
-
-_OPERATIONS_A_TRANSACTION = 100
 
 
 class _Ids(NamedTuple):
@@ -45,8 +45,7 @@ class Fleet:
         self.workers: list[str] = []
         self._admin = server.admin
         flags = dict(flag.partition("=")[::2] for flag in psutil.Process(server.pid).cmdline())
-        self._etcd_url = flags["--etcd-servers"]
-        self._etcd = loopback_session(self._etcd_url, None)
+        self._etcd = HTTPConnection(urlsplit(flags["--etcd-servers"]).netloc, timeout=60)
 
     def __enter__(self) -> "Fleet":
         self._admin.create_namespace(self.namespace)
@@ -57,7 +56,7 @@ class Fleet:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.remove(self.workers)
+        self._call("deleterange", "", range_end=self._key("~"))  # after any pod's name
         self._etcd.close()
 
     def group(self) -> dict[str, Any]:
@@ -71,17 +70,16 @@ class Fleet:
     def grow_to(self, size: int, *, running: bool) -> None:
         """Add pods, running or unschedulable, and leave `replicas` alone."""
         model_ids, model = self._models[running]
-        puts = []
         for _ in range(size - len(self.workers)):
             ids, stored = _Ids.random(), model
             for old, new in zip(model_ids, ids, strict=True):
                 stored = stored.replace(old.encode(), new.encode())
-            puts.append({"request_put": {"key": self._key(ids.name), "value": _encode(stored)}})
+            self._call("put", ids.name, value=_encode(stored))
             self.workers.append(ids.name)
-        self._transact(puts)
 
     def remove(self, names: Collection[str]) -> None:
-        self._transact([{"request_delete_range": {"key": self._key(name)}} for name in names])
+        for name in names:
+            self._call("deleterange", name)
         gone = set(names)
         self.workers = [name for name in self.workers if name not in gone]
 
@@ -117,21 +115,21 @@ class Fleet:
         ids = _Ids.random()
         status = documents.running(ids.container) if running else builders.unschedulable()
         ids = ids._replace(uid=self._create(ids.name, GROUP, status))
-        (stored,) = self._call("range", {"key": self._key(ids.name)})["kvs"]
+        (stored,) = self._call("range", ids.name)["kvs"]
         self.remove([ids.name])
         return ids, base64.b64decode(stored["value"])
 
-    def _key(self, name: str) -> str:
-        return _encode(f"/registry/pods/{self.namespace}/{name}".encode())
+    def _key(self, pod: str) -> str:
+        return _encode(f"/registry/pods/{self.namespace}/{pod}".encode())
 
-    def _transact(self, operations: list[dict[str, Any]]) -> None:
-        for start in range(0, len(operations), _OPERATIONS_A_TRANSACTION):
-            self._call("txn", {"success": operations[start : start + _OPERATIONS_A_TRANSACTION]})
-
-    def _call(self, method: str, body: dict[str, Any]) -> Any:
-        response = self._etcd.post(f"{self._etcd_url}/v3/kv/{method}", json=body, timeout=60)
-        response.raise_for_status()
-        return response.json()
+    def _call(self, method: str, pod: str, **fields: str) -> Any:
+        """One pod a call: a watch drops all but the first of the changes in one transaction."""
+        body = json.dumps({"key": self._key(pod), **fields})
+        self._etcd.request("POST", f"/v3/kv/{method}", body.encode())
+        response = self._etcd.getresponse()
+        if response.status != 200:
+            raise RuntimeError(f"etcd refused to {method} {pod}: {response.read().decode()}")
+        return json.load(response)
 
 
 def _encode(raw: bytes) -> str:

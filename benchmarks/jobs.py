@@ -122,7 +122,7 @@ def _job(server: RealApiServer, peer: str, workers: int) -> dict[str, float]:
 
 
 def measure_spot(server: RealApiServer, quick: bool) -> list[Table]:
-    timeout, limit = (2, 20) if quick else (SCHEDULE_TIMEOUT_S, SPOT_LIMIT_S)
+    timeout, limit = 2 if quick else SCHEDULE_TIMEOUT_S, SPOT_LIMIT_S
     note = (
         f"Ours and tuned Ray give up on a pod after {timeout} s; by default they wait 10 minutes "
         f"and an hour. Runs are cut off after {limit} s."

@@ -45,7 +45,8 @@ def hardware(kubernetes: str) -> str:
     return (
         f"Measured on {len(os.sched_getaffinity(0))} cores ({next(models, platform.machine())}) "
         f"with {psutil.virtual_memory().total / 2**30:.0f} GiB, Python "
-        f"{platform.python_version()}, Ray {version('ray')} and kube-apiserver {kubernetes}."
+        f"{platform.python_version()}, Ray {version('ray')} and kube-apiserver {kubernetes}. "
+        f"The load average before the run was {os.getloadavg()[0]:.1f}."
     )
 
 

@@ -14,8 +14,8 @@ from kuberay_provider.sandbox import Sandbox
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 
 HOUR_S = 3600
-CHURN = 0.1  # of the pods, in each round
-NOISE_PERCENT = 2  # resident memory moves this much with no leak
+ROUNDS, CHURN = 6, 0.1  # in the hour, and the share of the pods that each replaces
+NOISE_PERCENT = 2  # what counts as no growth, since resident memory is never quite still
 
 
 class Run:
@@ -68,19 +68,19 @@ class Run:
 
 
 def measure(server: RealApiServer, quick: bool) -> list[Table]:
-    size, rounds = (500, 6) if quick else (10_000, 12)
+    size = 500 if quick else 10_000
     with head_only(server) as (sandbox, fleet, peers):
         supervisor = _supervisor_mib(sandbox, peers)
         run = Run(sandbox, fleet, peers)
         run.scale_up(size)
-        memory = [run.churn(HOUR_S // rounds) for _ in range(rounds)]
+        memory = [run.churn(HOUR_S // ROUNDS) for _ in range(ROUNDS)]
         assert fleet.group()["replicas"] == size, "churn changed replicas"
         run.scale_down()
         passes = reports(run.sidecar)
         run.sidecar.kill()
 
-    third = rounds // 3
-    middle, last = statistics.median(memory[third:-third]), statistics.median(memory[-third:])
+    third = ROUNDS // 3
+    middle, last = min(memory[third:-third]), min(memory[-third:])  # a leak lifts the troughs
     peak, slowest = supervisor + passes[-1]["peak"], max(each["cpu"] for each in passes)
     growth = 100 * (last / middle - 1)
     table = Table(f"{size:,} pods through scale-up, churn and scale-down")
