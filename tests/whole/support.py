@@ -1,6 +1,9 @@
 """What the tests of the whole sidecar share."""
 
 import json
+from importlib.metadata import version
+
+import pytest
 
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox.builders import raycluster
@@ -9,6 +12,11 @@ RAY_VERSION = "2.56.0"  # KubeRay refuses a group's priority unless the spec cla
 PROMPTLY_S = 15
 # Longer than the sidecar's resync, so that at least one pass runs in that time.
 A_PASS_S = 6
+
+
+def needs_ray(major, minor, why):
+    installed = tuple(int(part) for part in version("ray").split(".")[:2])
+    return pytest.mark.skipif(installed < (major, minor), reason=f"this Ray {why}")
 
 
 def start(sandbox, *groups, flags=(), relay=None, **cluster):

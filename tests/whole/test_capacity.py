@@ -9,6 +9,7 @@ from tests.whole.support import (
     empties,
     has_pods,
     names,
+    needs_ray,
     replicas_written,
     says,
     scales_to,
@@ -20,8 +21,10 @@ pytestmark = pytest.mark.ray
 
 SPOT = worker_group("spot", priority=10)
 ON_DEMAND = worker_group("ondemand")
+needs_priority = needs_ray(2, 56, "has no priorities")
 
 
+@needs_priority
 @pytest.mark.parametrize("trouble", ["unschedulable", "pull-failing"])
 def test_demand_moves_from_a_failing_group_to_another_in_one_patch(sandbox, relay, trouble):
     sandbox.kubelet.behave("spot", trouble)
@@ -58,6 +61,7 @@ def test_a_refused_group_backs_off_so_that_later_groups_get_their_pods(sandbox):
     says(sandbox, sidecar, "exceeded quota")
 
 
+@needs_priority
 def test_a_scale_gate_moves_demand_without_a_timeout(sandbox):
     sandbox.kubelet.behave("spot", "unschedulable")
     sandbox.kubelet.behave("ondemand", "pulling")
@@ -74,6 +78,7 @@ def test_a_scale_gate_moves_demand_without_a_timeout(sandbox):
     assert sandbox.cluster()["spec"]["workerGroupSpecs"][1]["scaleStrategy"].items() >= gate.items()
 
 
+@needs_priority
 def test_gated_pods_wait_until_their_group_has_a_timeout_of_its_own(sandbox):
     sandbox.kubelet.behave("ondemand", "pulling")
     queued = worker_group("queued", priority=10)

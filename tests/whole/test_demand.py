@@ -7,6 +7,7 @@ from tests.whole.support import (
     empties,
     has_pods,
     has_workers,
+    needs_ray,
     replicas_written,
     says,
     scales_to,
@@ -67,7 +68,11 @@ def test_an_idle_host_stays_while_another_of_its_replica_is_needed(sandbox):
     [
         ([worker_group("no-cpu", cpu=None), worker_group("fit")], {"CPU": 1}),
         ([worker_group("fit", limits={"nvidia.com/mig-1g.10gb": 1})], {"GPU": 1}),
-        ([worker_group("fit", resources={"licence": 0.5})], {"licence": 0.5}),
+        pytest.param(
+            [worker_group("fit", resources={"licence": 0.5})],
+            {"licence": 0.5},
+            marks=needs_ray(2, 61, "may refuse a fraction in request_resources"),
+        ),
     ],
     ids=["beside-an-unreadable-group", "mig", "half-a-licence"],
 )
