@@ -12,7 +12,7 @@ from dataclasses import replace
 from kuberay_provider.kube import ApiError, ClusterApi, PodSource, Rejected
 from kuberay_provider.node_types import NodeType, node_types
 from kuberay_provider.objects.pod import WORKER, Pod, Wait
-from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.objects.raycluster import Group, RayCluster
 from kuberay_provider.scaling import backoff, creations, deletions, memory, patch, reverts
 from kuberay_provider.scaling.census import take_census
 from kuberay_provider.scaling.events import Event
@@ -119,7 +119,7 @@ class Scaler:
         given_up = deletions.give_up(self._memory.deletions, workers, self._view.census)
         self._memory = replace(self._memory, deletions=given_up)
 
-    def back_off(self, group: str, wait: Wait) -> None:
+    def back_off(self, group: Group, wait: Wait) -> None:
         self._memory, event = memory.back_off(self._memory, group, wait, self.clock())
         self.emit(event)
 
@@ -144,6 +144,7 @@ class Scaler:
                         return False
                     continue
                 except ApiError as error:
+                    self._memory = memory.after_failure(self._memory, changes)
                     self.emit(Event("failed", f"The patch failed: {error}", warning=True))
                     raise
                 self._written(replace(view.snapshot, cluster=self.cluster), changes, resent, intent)
@@ -217,7 +218,8 @@ class Scaler:
         if changes and changes != self._rehearsed:
             steps = "; ".join(_describe(change, intent) for change in changes)
             self.emit(Event("dry-run", f"Dry run: would scale {steps}"))
-        self._rehearsed = changes
+        if not self._must_list:  # That pass holds its changes back for the next.
+            self._rehearsed = changes
         # Nothing happened, so there is nothing to wait for.
         self._memory = memory.Memory()
 

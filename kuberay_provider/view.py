@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kuberay_provider.node_types import NodeType
-from kuberay_provider.objects.pod import HEAD, Pod, Wait
+from kuberay_provider.objects.pod import HEAD, KEEP_ANNOTATION, Pod, Wait
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling import shaping
 from kuberay_provider.scaling.backoff import BackOffs
@@ -77,12 +77,14 @@ class View:
 
     @cached_property
     def shaped(self) -> dict[str, NodeType]:
-        return {
-            name: shaping.as_full(node_type, len(self.workers.get(name, ())))
-            if name in self.closed
-            else node_type
-            for name, node_type in self.open_types.items()
-        }
+        """The open types, with each maximum lowered to what can be had now."""
+        shaped = dict(self.open_types)
+        for name, counted in self.census.items():
+            shown, stuck = len(self.workers.get(name, ())), len(counted.stuck)
+            maximum = shaped[name].max_workers
+            maximum = shaping.reachable_maximum(maximum, shown, stuck, name in self.closed)
+            shaped[name] = shaping.limited(shaped[name], maximum)
+        return shaped
 
     @cached_property
     def notices(self) -> list[str]:
@@ -97,6 +99,10 @@ class View:
                     "reconciling the whole cluster for that: use maxReplicas: 0 instead."
                 )
         groups = {pod.group for pod in self.live.values() if pod.kind != HEAD}
+        notices += [
+            f"pod annotation {key!r} is ignored: did you mean {KEEP_ANNOTATION!r}?"
+            for key in sorted({pod.mistyped for pod in self.live.values() if pod.mistyped})
+        ]
         notices += [
             f"group {name} is no longer in the RayCluster, and KubeRay leaves its pods running. "
             "Delete them once their work is done."

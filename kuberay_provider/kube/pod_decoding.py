@@ -5,15 +5,18 @@ found by name among the statuses, whose order differs.
 """
 
 import sys
+from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from kuberay_provider.kube.pod_schema import ContainerStatus, Labels, PodJson
 from kuberay_provider.kube.pod_waits import why_waiting
-from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KIND_LABEL, WORKER, Pod
+from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KEEP_ANNOTATION, KIND_LABEL, WORKER, Pod
 
 _KINDS = {HEAD: HEAD, WORKER: WORKER}
+_NO = (b"false", b"0", b"no", b"")
 _RESIZE_ANNOTATION = "ray.io/ippr-status"
 _RESIZE_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
 
@@ -35,7 +38,8 @@ def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
     started_at = None
     if ray and (running := ray.state.running) and not finished:
         started_at = running.started_at.timestamp() if running.started_at else created_at
-    keep = metadata.annotations.keep if metadata.annotations else ""
+    annotations = metadata.annotations or {}
+    keep = annotations.get(KEEP_ANNOTATION)
     return Pod(
         name=metadata.name,
         group=sys.intern(labels.group),
@@ -48,9 +52,16 @@ def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
         started_at=started_at,
         restarts=ray.restart_count if ray else 0,
         wait=None if finished or started_at is not None else why_waiting(fields, ray),
-        keep=keep.strip().lower() in ("true", "1", "yes"),
+        # Whoever wrote anything but a clear no wants the pod kept.
+        keep=keep is not None and bytes(keep).strip(b'" ').lower() not in _NO,
+        mistyped=next(filter(_is_mistyped, annotations), None),
         resize_detail=None if whole is None else _resize_detail(msgspec.json.decode(whole), labels),
     )
+
+
+@lru_cache(maxsize=1024)
+def _is_mistyped(key: str) -> bool:
+    return key != KEEP_ANNOTATION and SequenceMatcher(None, key, KEEP_ANNOTATION).ratio() > 0.8
 
 
 def _ray_container(pod: PodJson) -> ContainerStatus | None:

@@ -18,15 +18,11 @@ class Labels(Fields, frozen=True):
     gke_replica: str = msgspec.field(default="", name=pod.GKE_REPLICA_LABEL)
 
 
-class Annotations(Fields, frozen=True):
-    keep: str = msgspec.field(default="", name=pod.KEEP_ANNOTATION)
-
-
 class Metadata(Fields, frozen=True):
     name: str = ""  # a watch's bookmark has none
     resource_version: str = ""
     labels: Labels | None = None
-    annotations: Annotations | None = None
+    annotations: dict[str, msgspec.Raw] | None = None
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None  # the end of the grace period
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kuberay_provider.objects.pod import Pod, Wait, WaitReason
+from kuberay_provider.objects.raycluster import Group
 from kuberay_provider.scaling.census import Census
 
 FIRST_S = 300.0
@@ -15,6 +16,7 @@ class BackOff:
     until: float
     wait: Wait
     length: float = FIRST_S
+    gated: bool = False  # it began under a scale gate, and ends with it
 
     @property
     def blocks_operator(self) -> bool:
@@ -25,13 +27,13 @@ class BackOff:
 BackOffs = Mapping[str, BackOff]
 
 
-def begin(back_offs: BackOffs, group: str, wait: Wait, now: float) -> BackOffs:
-    last = back_offs.get(group)
+def begin(back_offs: BackOffs, group: Group, wait: Wait, now: float) -> BackOffs:
+    last = back_offs.get(group.name)
     if last is None:
         length = FIRST_S
     else:
         length = last.length if now < last.until else min(2 * last.length, LONGEST_S)
-    return {**back_offs, group: BackOff(now + length, wait, length)}
+    return {**back_offs, group.name: BackOff(now + length, wait, length, bool(group.scale_gates))}
 
 
 def observe(
@@ -52,6 +54,7 @@ def observe(
         for group, back_off in back_offs.items()
         if group in census
         and group not in (whole if back_off.blocks_operator else starting)
+        and (census[group].group.scale_gates or not back_off.gated)
         and now < back_off.until + 2 * LONGEST_S
     }
 

@@ -38,7 +38,8 @@ def observe(
 def next_timeout(shortages: Shortages, policies: Mapping[str, Policy]) -> tuple[str, float] | None:
     """The group that times out next, and when."""
     for name, shortage in shortages.items():
-        return name, shortage.since + policies[name].create_timeout
+        if name in policies:  # A group that was added during our write has none yet.
+            return name, shortage.since + policies[name].create_timeout
     return None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kuberay_provider.objects.pod import Wait
+from kuberay_provider.objects.raycluster import Group
 from kuberay_provider.scaling import backoff, creations, deletions, reverts
 from kuberay_provider.scaling.census import Census, take_census
 from kuberay_provider.scaling.deletions import Deletions
@@ -65,7 +66,7 @@ def time_out_creation(
     if timeout is None or now < timeout[1] or not snapshot.listed:
         return memory, []
     group = snapshot.cluster.groups[timeout[0]]
-    memory, event = back_off(memory, group.name, why_never_created(group, snapshot.cluster), now)
+    memory, event = back_off(memory, group, why_never_created(group, snapshot.cluster), now)
     events = [event]
     if group.clamp(group.replicas) == group.min_replicas:
         stop = (
@@ -80,10 +81,11 @@ def time_out_creation(
     ), events
 
 
-def back_off(memory: Memory, group: str, wait: Wait, now: float) -> tuple[Memory, Event]:
+def back_off(memory: Memory, group: Group, wait: Wait, now: float) -> tuple[Memory, Event]:
     back_offs = backoff.begin(memory.back_offs, group, wait, now)
-    message = f"group {group} backs off for {back_offs[group].length / 60:g} minutes ({wait})"
-    return replace(memory, back_offs=back_offs), Event("back-off", message, group, warning=True)
+    name = group.name
+    message = f"group {name} backs off for {back_offs[name].length / 60:g} minutes ({wait})"
+    return replace(memory, back_offs=back_offs), Event("back-off", message, name, warning=True)
 
 
 def complete(
@@ -105,6 +107,12 @@ def after_plan(memory: Memory, plan: Plan, census: Mapping[str, Census]) -> Memo
     spent = {name for name, group in gone.items() if group not in plan.unsure}
     kept = {name: entry for name, entry in memory.deletions.items() if name not in spent}
     return replace(memory, deletions=kept)
+
+
+def after_failure(memory: Memory, sent: Sequence[Change]) -> Memory:
+    """The write may have landed, and must not later be taken for another writer's revert."""
+    unknown = {change.group.name for change in sent}
+    return replace(memory, writes={g: w for g, w in memory.writes.items() if g not in unknown})
 
 
 def after_write(

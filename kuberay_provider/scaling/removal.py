@@ -55,19 +55,28 @@ def unneeded_replicas(
 
 
 def excess_replicas(
-    pods: Mapping[str, Pod], group: Group, picked: Collection[str], kept: Collection[str]
+    pods: Mapping[str, Pod],
+    group: Group,
+    picked: Collection[str],
+    busy: Collection[str],
+    kept: Collection[str],
 ) -> list[list[Pod]]:
-    """The replicas above a lowered maxReplicas, starting with those of the hosts Ray `picked`."""
-    replicas = replicas_of(pods.values(), group)
+    """The replicas above a lowered maxReplicas: the least busy, then those that Ray `picked`."""
+    if not any(name in pods for name in picked):
+        return []
     excess = len(pods) - group.clamp(group.max_replicas) * group.hosts
-    replicas.sort(key=lambda hosts: -sum(pod.name in picked for pod in hosts))
+    replicas = replicas_of(pods.values(), group)
+    replicas.sort(key=lambda hosts: (_how_many(hosts, busy), -_how_many(hosts, picked)))
     chosen = []
     for hosts in replicas:
-        wanted = any(pod.name in picked for pod in hosts)
-        if excess > 0 and wanted and not any(pod.name in kept for pod in hosts):
+        if excess > 0 and not _how_many(hosts, kept):
             excess -= len(hosts)
             chosen.append(hosts)
     return chosen
+
+
+def _how_many(hosts: list[Pod], among: Collection[str]) -> int:
+    return sum(pod.name in among for pod in hosts)
 
 
 def is_dead(pod: Pod, node_started_at: float) -> bool:

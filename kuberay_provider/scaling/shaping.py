@@ -46,17 +46,16 @@ def open_types(
     for name, count in shown.items():
         if name not in census:
             shaped.setdefault(name, NodeType(name, max_workers=count))
-    for name, counted in census.items():
-        node_type, count = types[name], shown.get(name, 0)
-        keep = count if policies[name].scale_down_paused else min(count, node_type.max_workers)
-        # A stuck pod holds a place under maxReplicas, though Ray does not see it.
-        maximum = max(node_type.max_workers - len(counted.stuck), keep)
-        shaped[name] = limited(node_type, maximum)
+    for name in census:
+        if policies[name].scale_down_paused:
+            shaped[name] = limited(types[name], max(types[name].max_workers, shown.get(name, 0)))
     return shaped
 
 
-def as_full(node_type: NodeType, count: int) -> NodeType:
-    return limited(node_type, min(count, node_type.max_workers))
+def reachable_maximum(maximum: int, shown: int, unusable: int, full: bool) -> int:
+    """Stuck and dead pods hold `unusable` places under maxReplicas, unseen by Ray."""
+    least = min(shown, maximum)
+    return least if full else max(maximum - unusable, least)
 
 
 def limited(node_type: NodeType, maximum: int) -> NodeType:

@@ -48,7 +48,7 @@ def test_the_largest_patch_stays_within_the_servers_operation_limit():
 def test_back_off_doubles_from_five_minutes_to_thirty():
     back_offs, now, minutes = {}, 0, []
     for _ in range(5):
-        back_offs = backoff.begin(back_offs, "a", Wait(WaitReason.UNSCHEDULABLE), now)
+        back_offs = backoff.begin(back_offs, Group("a"), Wait(WaitReason.UNSCHEDULABLE), now)
         minutes.append((back_offs["a"].until - now) / 60)
         now = back_offs["a"].until
     assert minutes == [5, 10, 20, 30, 30]

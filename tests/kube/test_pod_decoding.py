@@ -59,6 +59,18 @@ def test_a_running_pod_keeps_what_scaling_reads():
     )
 
 
+def test_a_pod_is_kept_unless_its_annotation_clearly_says_no():
+    values = ("true", "ture", "False", "0")
+    kept = [decode(worker(annotations={KEEP_ANNOTATION: value})).keep for value in values]
+    assert kept == [True, True, False, False]
+
+
+def test_a_nearly_right_annotation_is_noted():
+    key = "kuberay-provider/do-not-scaledown"
+    pod = decode(worker(annotations={"ray.io/ft-enabled": "true", key: "true"}))
+    assert (pod.keep, pod.mistyped) == (False, key)
+
+
 def test_gkes_replica_label_counts_when_kuberays_is_absent():
     assert decode(worker(labels={"replicaIndex": "old"})).replica == "old"
     assert decode(worker(labels={"replicaIndex": "old"}, replica="new")).replica == "new"

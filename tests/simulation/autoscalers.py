@@ -110,7 +110,8 @@ class Gcs:
         for node in world.nodes:
             group = node.pod.split("-")[0]
             is_head = group == HEAD
-            total = {"node:__internal_head__": 1} if is_head else {"CPU": 1, group: 1}
+            head = {"CPU": world.head_cpus, "node:__internal_head__": 1}
+            total = head if is_head else {"CPU": 1, group: 1}
             status = NodeStatus.RUNNING if node.task else NodeStatus.IDLE
             used = _shape(node.task) if node.task else {}
             state.node_states.add(
@@ -126,6 +127,12 @@ class Gcs:
             state.pending_resource_requests.add(
                 request={"resources_bundle": _shape(kind)}, count=count
             )
+        one_cpu = {"resources_bundle": _shape(ANYWHERE)}
+        if world.requested:
+            constraint = state.cluster_resource_constraints.add()
+            constraint.resource_requests.add(request=one_cpu, count=world.requested)
+        if world.gang:
+            state.pending_gang_resource_requests.add(details="pg", requests=[one_cpu] * world.gang)
         return state
 
     def drain_idle(self, node_id, message):

@@ -67,6 +67,16 @@ class Run:
     def cancel_tasks(self, kind):
         self.world.waiting[kind] = 0
 
+    @step(2, way=("requested", "gang"), cpus=(0, 1, 3, 5))
+    def reserve(self, way, cpus):
+        setattr(self.world, way, cpus)
+        self.world.note_peak()
+
+    @step(0.5, mode=("Conservative", "Default"))
+    def set_upscaling_mode(self, mode):
+        self.world.document["spec"]["autoscalerOptions"]["upscalingMode"] = mode
+        self.world.edited()
+
     @step(6, seconds=(1, 25, 25, 70, 400))
     def wait(self, seconds):
         self.world.now += seconds
@@ -181,6 +191,7 @@ class Run:
         self._check_demand_is_met()
         world.held_by_finalizer.clear()
         world.waiting.clear()
+        world.requested = world.gang = 0
         world.finish_tasks(99)
         self._settle()
         for group in world.specs:
@@ -218,10 +229,13 @@ class Run:
         return workers[which % len(workers)] if workers else None
 
     def _reorder(self, spec, name, n):
-        self.world.specs.append(self.world.specs.pop(0)) if self.world.specs else None
+        self.world.specs.reverse()
 
     def _toggle_group(self, spec, name, n):
-        self.world.specs.remove(spec) if spec else self.world.specs.insert(0, group_spec(name))
+        if spec:
+            self.world.specs.remove(spec)
+        else:
+            self.world.specs.insert(0, {**group_spec(name), "replicas": n % 2})
 
     def _suspend(self, spec, name, n):
         if spec:

@@ -45,9 +45,7 @@ class World:
     def __init__(self):
         self.now = 1000.0
         self._serial = itertools.count()
-        self.pods, self.nodes = {}, []
-        self.waiting = Counter()
-        self.peak = Counter()  # the most tasks that each group could ever have been asked to hold
+        self.head_cpus = 0  # for `request_resources`: it runs no tasks
         self.held_by_finalizer = set()
         self.no_capacity, self.over_quota = set(), set()
         self.make_cluster()
@@ -59,7 +57,9 @@ class World:
         self.document["metadata"].update(
             uid=f"uid-{next(self._serial)}", generation=1, annotations={}
         )
-        self.pods, self.nodes, self.waiting, self.peak = {}, [], Counter(), Counter()
+        self.pods, self.nodes, self.waiting = {}, [], Counter()
+        self.peak = Counter()  # the most that each group could ever have been asked to hold
+        self.requested = self.gang = 0  # CPUs: by `request_resources`; by a placement group
         head = Pod(f"head-{next(self._serial)}", "headgroup", HEAD, started_at=self.now)
         self.pods[head.name] = head
         self.join(head.name)
@@ -150,10 +150,14 @@ class World:
 
     def submit(self, kind, count):
         self.waiting[kind] += count
+        self.note_peak()
+        self.place_tasks()
+
+    def note_peak(self):
         tasks = self.waiting + Counter(node.task for node in self.nodes)
         for group in HOSTS:
-            self.peak[group] = max(self.peak[group], tasks[group] + tasks[ANYWHERE])
-        self.place_tasks()
+            wanted = tasks[group] + tasks[ANYWHERE] + self.requested + self.gang
+            self.peak[group] = max(self.peak[group], wanted)
 
     def place_tasks(self):
         for node in self.nodes:

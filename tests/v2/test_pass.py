@@ -1,5 +1,8 @@
 """Our v2 pass over Ray's real reconciler, in the simulation's world and on its clock."""
 
+import time
+from unittest.mock import patch
+
 import pytest
 
 from kuberay_provider.objects.pod import Wait, WaitReason
@@ -157,6 +160,7 @@ def test_a_lowered_maximum_removes_whole_replicas_and_no_more(story):
 
 def test_demand_that_does_not_last_the_delay_launches_nothing(story):
     story.annotate("scale-up-delay", "10")
+    story.iterate()
     story.submit("a", 3)
     assert story.after(0) == {}
     story.world.waiting["a"] = 1
@@ -173,3 +177,103 @@ def test_demand_that_a_new_worker_has_just_taken_is_not_met_twice(story):
     story.wait(5)
     story.iterate()
     assert story.replicas == {"a": 2}
+
+
+def test_a_placement_group_that_waits_for_one_pod_keeps_its_other_workers(story):
+    story.world.group("b")["maxReplicas"] = 0
+    story.reserve("gang", 3)
+    story.after(0)
+    story.world.no_capacity.add("a")
+    story.reserve("gang", 4)
+    story.after(0)
+    pods = set(story.world.pods)
+    assert story.after(100) == story.after(4000) == {"a": 4}
+    assert (story.world.pods.keys(), story.gcs.drains) == (pods, 0)
+
+
+def test_queued_pods_outlast_rays_hour_and_a_running_one_that_never_joins_does_not(story):
+    story.hold_pods("a", WaitReason.GATED)
+    queued, started = story.world.workers()
+    story.world.join_ray = lambda: None
+    story.world.change(started.name, wait=None, started_at=story.world.now)
+    with patch("time.time_ns", return_value=time.time_ns() + 4000 * 10**9):
+        story.after(4000)
+    assert story.world.pods.keys() & {queued.name, started.name} == {queued.name}
+
+
+def test_a_stuck_pod_costs_requested_resources_only_its_own_place(story):
+    story.world.group("b")["maxReplicas"] = 0
+    story.reserve("requested", 4)
+    story.after(0)
+    story.mishap(0, "stuck")
+    assert story.after(100) == story.after(100) == {"a": 4}
+    assert story.gcs.drains == 0
+
+
+def test_asking_for_more_than_the_open_groups_hold_removes_no_worker(story):
+    story.world.head_cpus = 2
+    story.annotate("pause.a", "scale-up")
+    story.reserve("requested", 6)
+    assert story.after(0) == {"b": 4}
+    story.reserve("requested", 8)
+    assert story.after(100) == {"b": 4}
+
+
+def test_a_dead_pod_that_is_kept_does_not_hold_demand_back_from_other_groups(story):
+    story.world.group("a")["maxReplicas"] = 1
+    story.submit(ANYWHERE, 1)
+    assert story.after(0) == {"a": 1}
+    story.mishap(0, "kept")
+    story.mishap(0, "raylet dies")
+    assert story.after(1) == {"a": 1, "b": 1}
+
+
+def test_a_multi_host_group_shrinks_to_its_minimum_around_the_host_that_is_needed(story):
+    for name in "ab":
+        story.world.group(name)["maxReplicas"] = 0
+    story.world.group("m").update(minReplicas=1, maxReplicas=4)
+    story.reserve("requested", 6)
+    assert story.after(0) == {"m": 3}
+    story.reserve("requested", 1)
+    assert story.after(100) == {"m": 1}
+
+
+def test_a_lowered_maximum_takes_the_idle_replica_before_the_busy_one(story):
+    story.world.group("m")["maxReplicas"] = 2
+    story.submit("m", 4)
+    story.after(0)
+    *_, restarting, busy = story.world.workers()
+    story.finish_tasks(3)
+    story.mishap(2, "restarts")
+    story.other_writer("resize", "m", 1, racing=False)
+    story.after(1)
+    assert {pod.name for pod in story.world.workers()} == {restarting.name, busy.name}
+
+
+def test_a_back_off_that_began_under_a_scale_gate_ends_with_it(story):
+    story.gate("a", [{"name": "quota"}])
+    story.world.over_quota.add("a")
+    story.submit("a", 1)
+    story.after(0)
+    assert story.after(70) == {}
+    story.gate("a", [])
+    assert story.after(1) == {"a": 1}
+
+
+def test_a_group_added_just_before_our_write_stops_no_pass(story):
+    story.other_writer("toggle_group", "b", 0, racing=False)
+    story.iterate()
+    story.other_writer("toggle_group", "b", 1, racing=True)
+    story.submit("a", 1)
+    assert story.after(0) == {"a": 1, "b": 1}
+
+
+def test_our_own_write_whose_reply_was_lost_is_not_called_a_revert(story, caplog):
+    story.submit("a", 2)
+    story.after(0)
+    story.finish_tasks(9)
+    story.break_next_patch("reply lost")
+    assert story.after(30) == {}
+    story.submit("a", 2)
+    assert story.after(1) == {"a": 2}
+    assert "reverted" not in caplog.text

@@ -53,9 +53,16 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
     outcome: Outcome
 
     def __init__(
-        self, view: View, nodes: RayNodes, protected: set[str], failed: Mapping[str, list[Pod]]
+        self,
+        view: View,
+        nodes: RayNodes,
+        protected: set[str],
+        dead: set[str],
+        failed: Mapping[str, list[Pod]],
     ) -> None:
         self._view, self._nodes, self._protected, self._failed = view, nodes, protected, failed
+        self._unusable = Counter(view.live[name].group for name in dead & protected)
+        self._unusable.update({name: len(each.stuck) for name, each in view.census.items()})
 
     def schedule(self, request: SchedulingRequest) -> SchedulingReply:
         view = self._view
@@ -63,46 +70,41 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
         instances = [i for i in request.current_instances if _id(i) not in cancelled]
         request.current_instances = sorted(instances, key=self._most_useful_first)
         failing = self._failing(instances)
+        all_failed = set().union(*failing.values())
         gated = {name for name, group in view.cluster.groups.items() if group.scale_gates}
         avoided = {*view.closed, *view.back_offs, *gated, *failing}
 
-        trials = Trials(request)
-        hopeful = trials.run(avoided)
-        all_failed = set().union(*failing.values())
-        chosen = trials.run(avoided, all_failed) if all_failed else hopeful
-        launches = chosen.launches
-        if hopeful.unmet and not launches and avoided != view.closed.keys():
-            # With no alternative, a place in the queue of a failing group is better than none.
-            hopeful = trials.run(view.closed)
-            launches = hopeful.launches
-
+        trials = Trials(request, self._unusable)
+        # One plan does without the failed pods. The other hopes that they start after all.
+        sober, hopeful = trials.run(avoided, all_failed), trials.run(avoided)
         # Ray may cancel tasks that are called infeasible, so a passing restriction must not count.
         reply = replace(trials.unrestricted.reply, to_terminate=[])
-        if hasattr(chosen.reply, "to_ippr"):
-            reply.to_ippr = chosen.reply.to_ippr
+        if hasattr(sober.reply, "to_ippr"):
+            reply.to_ippr = sober.reply.to_ippr
         outcome = self.outcome = Outcome(request, reply, hopeful, cancelled=cancelled)
         for name, failed in failing.items():
-            withdrawal = self._withdrawal(name)
-            trial = chosen if failed == all_failed else trials.run(avoided, failed)
-            if withdrawal and trial.unmet <= trials.run(avoided).unmet:
-                if view.snapshot.listed:
-                    outcome.withdrawal = withdrawal
-                else:  # On a lagging watch those pods may be starting.
-                    outcome.needs_listing, launches = True, {}
-                break
-        self._note_removals(chosen, all_failed.intersection(hopeful.spare))
-        reply.to_launch = [
-            LaunchRequest(instance_type=name, count=count)
-            for name, count in self._bounded(launches, instances).items()
-            if count > 0
-        ]
+            keeping = trials.run({*view.closed, *avoided - {name}})
+            if trials.run(avoided, failed).unmet <= keeping.unmet:
+                outcome.withdrawal = outcome.withdrawal or self._withdrawal(name)
+        if outcome.withdrawal and not view.snapshot.listed:
+            # On a lagging watch those pods may be starting.
+            outcome.withdrawal, outcome.needs_listing, reply.to_launch = None, True, []
+            return reply
+
+        launches = self._bounded(sober.launches)
+        if hopeful.unmet and not launches:
+            # With no alternative, a place in the queue of a failing group is better than none.
+            outcome.trial = trials.run(view.closed)
+            launches = self._bounded(outcome.trial.launches)
+        self._note_removals(sober, outcome.trial, all_failed)
+        reply.to_launch = [LaunchRequest(instance_type=g, count=n) for g, n in launches.items()]
         return reply
 
     def _unanswerable(self, instances: list[AutoscalerInstance]) -> set[str]:
         """Requests in a group that refuses them or has no room. Ray cannot cancel one."""
         view = self._view
         room = {
-            name: view.open_types[name].max_workers - len(view.workers.get(name, ()))
+            name: view.shaped[name].max_workers - len(view.workers.get(name, ()))
             for name in view.census
             if name not in view.refused
         }
@@ -156,10 +158,15 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
         wait = next(waits, None) or why_never_created(group, view.cluster)
         return Withdrawal(name, wait, replicas, missing)
 
-    def _note_removals(self, chosen: Trial, failed_and_spare: set[str]) -> None:
+    def _note_removals(self, sober: Trial, hopeful: Trial, failed: set[str]) -> None:
         outcome = self.outcome
-        spare = failed_and_spare.union(chosen.spare)
-        causes = {each.instance_id: each.cause for each in chosen.reply.to_terminate}
+        spare = failed.intersection(hopeful.spare).union(sober.spare)
+        causes = {each.instance_id: each.cause for each in sober.reply.to_terminate}
+        if hopeful.unmet < sober.unmet:
+            # A placement group that waits for one failed pod still needs its other workers.
+            spare.intersection_update(hopeful.spare)
+            agreed = {each.instance_id for each in hopeful.reply.to_terminate}
+            causes = {id_: cause for id_, cause in causes.items() if id_ in agreed}
         withdrawal = outcome.withdrawal
         emptied = withdrawal.group if withdrawal and withdrawal.missing_pods else None
         for each in outcome.request.current_instances if spare or causes or emptied else ():
@@ -173,16 +180,14 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
             elif id_ in spare:
                 outcome.spare.add(pod)
 
-    def _bounded(
-        self, launches: dict[str, int], instances: list[AutoscalerInstance]
-    ) -> dict[str, int]:
+    def _bounded(self, launches: dict[str, int]) -> dict[str, int]:
         view, withdrawal = self._view, self.outcome.withdrawal
         if not launches or not is_conservative(view.cluster.document):
             return launches
         podless = Counter(
             each.im_instance.instance_type
-            for each in instances
-            if each.im_instance.status in PODLESS and _id(each) not in self.outcome.cancelled
+            for each in self.outcome.request.current_instances
+            if each.im_instance.status in PODLESS
         )
         loads = {}
         for name, census in view.census.items():
@@ -198,7 +203,8 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
                 pending=max(staying - running, 0) + podless[name],
                 promised=staying + census.owed,
             )
-        return conservative.allowed_launches(launches, loads)
+        allowed = conservative.allowed_launches(launches, loads)
+        return {name: count for name, count in allowed.items() if count > 0}
 
 
 def _id(instance: AutoscalerInstance) -> str:

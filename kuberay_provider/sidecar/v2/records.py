@@ -4,7 +4,6 @@ A record that no longer matches is deleted, and Ray then adopts the pod again to
 Ray node. So no record can get stuck or abort a pass, and none outlives its pod.
 """
 
-import os
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,7 +19,6 @@ from kuberay_provider.sidecar.v2.planner import PODLESS, Planner
 from kuberay_provider.sidecar.v2.shown import ShownState, node_type_of
 
 _ENDED = (Instance.TERMINATED, Instance.ALLOCATION_FAILED, Instance.TERMINATING)
-_START_TIMEOUT_VARIABLE = "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S"
 
 
 class Records:
@@ -51,24 +49,18 @@ class Records:
             **arguments,
         )
 
-    def sweep(
-        self, cancelled: Collection[str], pods: Mapping[str, Pod]
-    ) -> tuple[Counter[str], set[str]]:
-        """The pods that Ray awaits, by group; and those that it has waited too long to join."""
+    def sweep(self, cancelled: Collection[str]) -> Counter[str]:
+        """Delete the records that are over, and count by group the pods that Ray still awaits."""
         awaited: Counter[str] = Counter()
-        timed_out, ended = set(), list(cancelled)
+        ended = list(cancelled)
         for each in self.instances.all():
             status = each.status
             if status == Instance.REQUESTED and each.instance_id not in cancelled:
                 awaited[each.instance_type] += 1
             elif status in _ENDED:
                 ended.append(each.instance_id)
-                pod = pods.get(each.cloud_instance_id)
-                # A pod that is still queued keeps its place, unless the user has said otherwise.
-                if pod and (pod.running or _START_TIMEOUT_VARIABLE in os.environ):
-                    timed_out.add(pod.name)
         self.instances.forget(ended)
-        return awaited, timed_out
+        return awaited
 
     def forget_requests(self) -> None:
         self.instances.forget([i.instance_id for i in self.instances.all() if i.status in PODLESS])

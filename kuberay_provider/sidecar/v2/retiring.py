@@ -5,9 +5,11 @@ has none. The one exception is a lowered maxReplicas, which is an order to stop 
 """
 
 import math
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from ray.autoscaler.v2.instance_manager.config import InstanceReconcileConfig
 from ray.core.generated.instance_manager_pb2 import TerminationRequest
 
 from kuberay_provider.node_types import idle_timeout_s
@@ -17,6 +19,8 @@ from kuberay_provider.sidecar.gcs import Gcs
 from kuberay_provider.sidecar.v2.nodes import RayNodes
 from kuberay_provider.sidecar.v2.planner import Outcome
 from kuberay_provider.view import View
+
+_JOIN_TIMEOUT_VARIABLE = "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S"
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,31 @@ def next_idle_timeout(view: View, nodes: RayNodes, now: float) -> float:
     return now + soonest
 
 
+def never_joined(view: View, nodes: RayNodes, now: float) -> set[str]:
+    """Pods past Ray's time limit for joining. Queued ones count only if the user set that limit."""
+    cutoff = now - InstanceReconcileConfig().allocate_status_timeout_s
+    queued_count = _JOIN_TIMEOUT_VARIABLE in os.environ
+    pods = (view.live[name] for name in view.live.keys() - nodes.living.keys())
+    return {
+        pod.name
+        for pod in pods
+        if (pod.started_at or (pod.created_at if queued_count else now)) < cutoff
+    }
+
+
 def departures(
-    view: View, outcome: Outcome, held: set[str], dead: set[str], overdue: Collection[str]
+    view: View,
+    nodes: RayNodes,
+    outcome: Outcome,
+    held: set[str],
+    dead: set[str],
+    long_spare: Collection[str],
 ) -> list[Departure]:
-    """`overdue` are pods with no Ray node that have waited too long, needed or not."""
     going = []
     if withdrawal := outcome.withdrawal:
-        why = f"other groups can hold the demand, and it waits: {withdrawal.wait}"
+        why = f"no demand depends on it any more, and it cannot start: {withdrawal.wait}"
         going += [Departure(hosts, why) for hosts in withdrawal.replicas]
-    unneeded, dead = outcome.idle.union(overdue) - held, dead - held
+    unneeded, dead = outcome.idle.union(long_spare) - held, dead - held
     if not (unneeded or dead or outcome.excess):
         return going
     kept = protected(view.live, view.cluster, view.steering.policies, busy=())
@@ -64,7 +84,8 @@ def departures(
         pods = _staying(view.workers.get(name, {}), going)
         why = f"maxReplicas is {group.max_replicas}"
         going += [
-            Departure(h, why, True) for h in excess_replicas(pods, group, outcome.excess, kept)
+            Departure(h, why, True)
+            for h in excess_replicas(pods, group, outcome.excess, nodes.busy, kept)
         ]
         for hosts in unneeded_replicas(_staying(pods, going), group, unneeded, dead):
             going.append(Departure(hosts, _why(hosts, outcome.idle, dead)))

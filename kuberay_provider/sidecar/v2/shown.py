@@ -65,8 +65,8 @@ class Shaper:
                         node.idle_duration_ms = 0
                 shown += living
         _share_idleness(nodes, view)
-        self._settle(nodes, now)
         requests, gangs, next_rise = self._lasting(state, view.steering.scale_up_delay, now)
+        self._settle(nodes, now)
         next_settled = min(self._settled_at.values(), default=math.inf) if requests else math.inf
         self.next_deadline = min(next_rise, next_settled)
         version, constraints = (
@@ -103,7 +103,9 @@ class Shaper:
         for each in requests:
             counts[each.request.SerializeToString(deterministic=True)] += each.count
         counts.update(gang.details.encode() for gang in gangs)
-        self._demand = lasting.observe(self._demand, counts, delay, now)
+        # Demand that is older than this process may have pods on their way already.
+        seen_at = now if self._known is not None else -math.inf
+        self._demand = lasting.observe(self._demand, counts, delay, seen_at)
         for shape, each in by_shape.items():
             each.count = lasting.lasted(self._demand, shape, delay, now)
         return (

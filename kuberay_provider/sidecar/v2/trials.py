@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +15,8 @@ from ray.core.generated.autoscaler_pb2 import (
     ResourceRequestByCount,
 )
 
+from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.scaling.shaping import reachable_maximum
 from kuberay_provider.sidecar.fast.scheduler import FastScheduler
 
 
@@ -35,30 +37,38 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, request: SchedulingRequest) -> None:
-        self._request, self._scheduler = request, FastScheduler()
+    def __init__(self, request: SchedulingRequest, unusable: Mapping[str, int]) -> None:
+        """`unusable` counts, by group, the pods that hold a place and can run nothing."""
+        self._request, self._unusable, self._scheduler = request, unusable, FastScheduler()
+        self._done: dict[tuple[frozenset[str], frozenset[str]], Trial] = {}
         self.unrestricted = Trial(*self._scheduler.decide(request), [])
 
     def run(self, full: Collection[str], without: Collection[str] = ()) -> Trial:
-        if not without and not any(group in full for group in self.unrestricted.launches):
+        growing = self.unrestricted.launches
+        if not without and not any(name in full or self._unusable.get(name) for name in growing):
             return self.unrestricted
+        key = frozenset(full), frozenset(without)
+        if key not in self._done:
+            self._done[key] = self._decide(self._restricted(*key))
+        return self._done[key]
+
+    def _restricted(self, full: Collection[str], without: Collection[str]) -> SchedulingRequest:
         request = copy.copy(self._request)
         request.current_instances = [
             each
             for each in request.current_instances
             if each.im_instance.instance_id not in without
         ]
-        counts = count_by_type(request.current_instances)
-        request.node_type_configs = {
-            name: replace(
-                config,
-                max_worker_nodes=min(counts[name], config.max_worker_nodes),
-                min_worker_nodes=min(counts[name], config.min_worker_nodes),
+        counts, request.node_type_configs = _count_by_type(request.current_instances), {}
+        for name, config in self._request.node_type_configs.items():
+            unusable = self._unusable.get(name, 0)
+            most = reachable_maximum(config.max_worker_nodes, counts[name], unusable, name in full)
+            request.node_type_configs[name] = replace(
+                config, max_worker_nodes=most, min_worker_nodes=min(most, config.min_worker_nodes)
             )
-            if name in full
-            else config
-            for name, config in request.node_type_configs.items()
-        }
+        return request
+
+    def _decide(self, request: SchedulingRequest) -> Trial:
         decision = self._scheduler.decide(request)
         never_fits = self.unrestricted.reply.infeasible_cluster_resource_constraints
         if never_fits or not decision.reply.infeasible_cluster_resource_constraints:
@@ -76,15 +86,23 @@ class Trials:
         self, request: SchedulingRequest, wanted: list[ResourceRequestByCount]
     ) -> list[ResourceRequest]:
         # The constraint is about total capacity, which is what tasks meet in an empty cluster.
+        configs = {
+            name: replace(config, min_worker_nodes=0)
+            for name, config in request.node_type_configs.items()
+        }
+        for each in request.current_instances:
+            if each.im_instance.instance_type == HEAD_GROUP and each.ray_node is not None:
+                totals = dict(each.ray_node.total_resources)
+                configs[HEAD_GROUP] = replace(
+                    configs[HEAD_GROUP], resources=totals, min_worker_nodes=1, max_worker_nodes=1
+                )
         empty = SchedulingRequest(
-            disable_launch_config_check=True,
-            node_type_configs=request.node_type_configs,
-            resource_requests=wanted,
+            disable_launch_config_check=True, node_type_configs=configs, resource_requests=wanted
         )
         return list(self._scheduler.decide(empty).reply.infeasible_resource_requests)
 
 
-def count_by_type(instances: Iterable[AutoscalerInstance]) -> Counter[str]:
+def _count_by_type(instances: Iterable[AutoscalerInstance]) -> Counter[str]:
     """The instances that Ray's scheduler counts."""
     return Counter(
         each.im_instance.instance_type
