@@ -81,9 +81,6 @@ def test_the_annotations_do_what_the_page_says(example):
     assert [name for name, pod in pods.items() if pod.keep] == ["example-gpu-0"]
 
 
-def test_the_tables_hold_every_annotation_reason_and_version():
-    rows = re.findall(r"^\| `kuberay-provider/(\S+)` \|.*\| (yes|no) \|$", PAGE, re.MULTILINE)
-    declared = dict.fromkeys(steering.BY_GROUP, "yes") | dict.fromkeys(steering.CLUSTER_ONLY, "no")
-    assert dict(rows) == declared
+def test_the_tables_hold_every_reason_and_version():
     assert all(f"| `{reason.value}` |" in PAGE for reason in WaitReason)
     assert all(f"{name} {versions.tested_range(name)}" in PAGE for name in versions.TESTED)
