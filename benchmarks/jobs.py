@@ -17,7 +17,7 @@ from kuberay_provider.sandbox.processes import Process
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 
 WORKERS, TASKS, TASK_S, IDLE_TIMEOUT_S = 3, 6, 2, 2
-SCHEDULE_TIMEOUT_S, SPOT_LIMIT_S = 10, 35
+SCHEDULE_TIMEOUT_S, SPOT_LIMIT_S = 10, 30
 HALF_A_CYCLE_S = {STOCK: 2.5, TUNED: 0.5}
 
 # For each line of orders that appears in the file, it runs that many tasks of that length.

@@ -1,6 +1,7 @@
 """The CPU time of a whole v2 pass, ours and Ray's, as the cluster grows."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.fleet import Fleet
 from benchmarks.made_up import cluster_state
@@ -17,22 +18,26 @@ JUDGED_SIZES = (1000, 5000)
 def measure(server: RealApiServer, quick: bool) -> list[Table]:
     table = Table("CPU of a whole v2 pass")
     sizes = (100, 200) if quick else (200, *JUDGED_SIZES)
-    with Sandbox(server, operator=False) as sandbox:
-        for work in (BUSY, BURST, PENDING):
-            for size, ours, rays in _costs(server, sandbox, work, sizes):
-                figures = {OURS: ours["pass"], RAY: rays["pass"]}
-                for peer, cost in figures.items():
-                    table.curves.setdefault((work, peer), {})[size] = cost
-                verdict = times_less(10, *figures.values()) if size in JUDGED_SIZES else None
-                figures["Ray's reconciler alone"] = rays["reconciler"]
-                table.add(f"{work}, {size:,} workers", "ms", figures, verdict)
+    # Ray's passes over pending pods take as long as all the rest, so they get the second core.
+    with Sandbox(server, operator=False) as sandbox, ThreadPoolExecutor(1) as second_core:
+        pending = second_core.submit(list, _costs(server, sandbox, PENDING, sizes))
+        costs = {work: list(_costs(server, sandbox, work, sizes)) for work in (BUSY, BURST)}
+        costs[PENDING] = pending.result()
+    for work, results in costs.items():
+        for size, ours, rays in results:
+            figures = {OURS: ours["pass"], RAY: rays["pass"]}
+            for peer, cost in figures.items():
+                table.curves.setdefault((work, peer), {})[size] = cost
+            verdict = times_less(10, *figures.values()) if size in JUDGED_SIZES else None
+            figures["Ray's reconciler alone"] = rays["reconciler"]
+            table.add(f"{work}, {size:,} workers", "ms", figures, verdict)
     return [table]
 
 
 def _costs(
     server: RealApiServer, sandbox: Sandbox, work: str, sizes: tuple[int, ...]
 ) -> Iterator[tuple[int, dict[str, float], dict[str, float]]]:
-    before, during = sandbox.directory / "before", sandbox.directory / "during"
+    before, during = sandbox.directory / f"before {work}", sandbox.directory / f"during {work}"
     with Fleet(server) as fleet:
         peers = Peers(sandbox, fleet.namespace, fleet.head)
         for size in sizes:

@@ -64,7 +64,7 @@ class Peers:
     def probe(self, module: str, **arguments: Any) -> dict[str, Any]:
         """Run a module of `probes` to its end, and return its report."""
         process = self._start(module, self._env, **arguments)
-        if process.wait(timeout=300) != 0:
+        if process.wait(timeout=600) != 0:
             raise RuntimeError(f"{module} failed:\n{process.log[-2000:]}")
         return reports(process)[-1]
 
