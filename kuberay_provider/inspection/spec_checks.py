@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kuberay_provider.inspection.findings import Finding
+from kuberay_provider.inspection.refusals import check_refusals
 from kuberay_provider.inspection.versions import check_version, ray_version
 from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.raycluster import RayCluster
@@ -13,7 +14,6 @@ from kuberay_provider.settings import Settings
 from kuberay_provider.steering import read_steering
 
 _CAUSE_AND_FIX = re.compile(r"(.+): ([a-z]+ .+)")  # either part may quote JSON
-_OPERATOR_STOPS = "so KubeRay's operator stops reconciling the whole cluster"
 # These wrote once, or for the autoscaler: none keeps a copy that it will write back.
 _HARMLESS_MANAGERS = {
     "kubectl-create",
@@ -30,9 +30,7 @@ def check_spec(cluster: RayCluster) -> Iterator[Finding]:
     yield from check_version("Ray", ray_version(spec), "set spec.rayVersion")
     yield from _unreadable_groups(cluster)
     yield from _namesakes(spec.get("workerGroupSpecs") or [])
-    for group in spec.get("workerGroupSpecs") or ():
-        yield from _bounds(group)
-    yield from _suspended_groups(cluster)
+    yield from check_refusals(spec)
     for problem in read_steering(cluster, Settings()).problems:
         yield Finding("warning", "annotations", problem, "correct or remove that annotation")
     yield from _other_managers(cluster)
@@ -72,29 +70,6 @@ def _namesakes(groups: list[Mapping[str, Any]]) -> Iterator[Finding]:
         if count > 1:
             message = f"{count} groups are named {name!r}, and their pods cannot be told apart"
             yield Finding("error", "group-names", message, "give each group its own groupName")
-
-
-def _bounds(group: Mapping[str, Any]) -> Iterator[Finding]:
-    has = f"group {group['groupName']!r} has"
-    minimum, maximum = group.get("minReplicas") or 0, group.get("maxReplicas")
-    if minimum < 0 or (maximum or 0) < 0:
-        message = f"{has} a negative minReplicas or maxReplicas, {_OPERATOR_STOPS}"
-        yield Finding("error", "bounds", message, "use 0 or more")
-    elif maximum is not None and minimum > maximum:
-        message = f"{has} minReplicas {minimum} above maxReplicas {maximum}, {_OPERATOR_STOPS}"
-        yield Finding("error", "bounds", message, "lower minReplicas or raise maxReplicas")
-
-
-def _suspended_groups(cluster: RayCluster) -> Iterator[Finding]:
-    for group in cluster.groups.values():
-        if group.suspended:
-            yield Finding(
-                "error",
-                "suspended",
-                f"group {group.name!r} is suspended, which autoscaling does not allow, "
-                + _OPERATOR_STOPS,
-                "remove suspend, and set minReplicas and maxReplicas to 0",
-            )
 
 
 def _other_managers(cluster: RayCluster) -> Iterator[Finding]:

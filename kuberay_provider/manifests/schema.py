@@ -28,7 +28,9 @@ class Object:
 # A shape is an Object, [shape] for a list, {str: shape} for a map, a tuple of choices, or a type.
 _STRINGS = {str: str}
 _NAMED = [Object({"name": str})]
-_CONTAINER = Object({"resources": Object({"limits": _STRINGS, "requests": _STRINGS})})
+_CONTAINER = Object(
+    {"resources": Object({"limits": _STRINGS, "requests": _STRINGS}), "env": _NAMED}
+)
 _POD = Object(
     {
         "containers": [_CONTAINER],

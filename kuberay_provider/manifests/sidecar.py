@@ -18,9 +18,9 @@ NAME = "kuberay-provider"  # of the init container and of the volume
 HOME = "/opt/kuberay-provider"
 RUN = f"{HOME}/bin/kuberay-provider run"
 _FLAGS = "--cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
-_START_VARIABLE = "KUBERAY_GEN_AUTOSCALER_START_CMD"
+START_VARIABLE = "KUBERAY_GEN_AUTOSCALER_START_CMD"
 _STOCK_COMMAND = re.compile(
-    rf"\$(?:{_START_VARIABLE}\b|\{{{_START_VARIABLE}\}}|\({_START_VARIABLE}\))"
+    rf"\$(?:{START_VARIABLE}\b|\{{{START_VARIABLE}\}}|\({START_VARIABLE}\))"
     r"|(?P<bare>(?:/[\w./-]{0,200}/|\b)ray +kuberay-autoscaler)"
 )
 _BASH_HOOK = {"name": "BASH_ENV", "value": f"{HOME}/bash_env"}

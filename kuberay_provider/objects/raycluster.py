@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 HEAD_GROUP = "headgroup"
+V2_VARIABLE = "RAY_enable_autoscaler_v2"  # in the head's env
 FIELD_MANAGER = "kuberay-provider"
 UNLIMITED_REPLICAS = 2**31 - 1
 

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kuberay_provider.node_types import NodeType
-from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.objects.raycluster import HEAD_GROUP, V2_VARIABLE
 from kuberay_provider.sandbox.processes import Process, Processes
-
-_V2_VARIABLE = "RAY_enable_autoscaler_v2"
 
 
 def uses_v2(cluster: Mapping[str, Any]) -> bool:
@@ -22,7 +20,7 @@ def uses_v2(cluster: Mapping[str, Any]) -> bool:
         return bool(version == "v2")
     variables = spec["headGroupSpec"]["template"]["spec"]["containers"][0].get("env") or ()
     return not any(
-        variable["name"] == _V2_VARIABLE and variable.get("value", "").lower() in ("0", "false")
+        variable["name"] == V2_VARIABLE and variable.get("value", "").lower() in ("0", "false")
         for variable in variables
     )
 
@@ -59,7 +57,7 @@ class RayContainers:
             **self.env,
             "RAY_CLOUD_INSTANCE_ID": pod,
             "RAY_NODE_TYPE_NAME": node_type.name,
-            _V2_VARIABLE: str(int(v2)),
+            V2_VARIABLE: str(int(v2)),
         }
         command = [sys.executable, "-m", f"{__package__}.ray_node", json.dumps(spec)]
         return Container(self.processes.start(pod, command, env), files.with_suffix(".ready"))

@@ -74,6 +74,7 @@ SCENARIOS = {
             worker_group("spot", max_replicas=2, priority=1),
             worker_group("on-demand", max_replicas=2),
             idle_timeout=IDLE_TIMEOUT_S,
+            rayVersion="2.56.0",  # the oldest with which KubeRay accepts `priority`
         ),
         _ANY_TWO_WORKERS,
         sidecar_flags=("--schedule-timeout", "4"),
