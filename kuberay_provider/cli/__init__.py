@@ -3,6 +3,8 @@
 Those modules import anything slow inside the command, so that `--help` answers at once.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -24,16 +26,28 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args:  # click shows the help, and does so by raising a usage error
+            return super().parse_args(ctx, args)
+        with _errors_in_one_line(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _errors_in_one_line(ctx):
             return super().invoke(ctx)
-        except ProviderError as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from None
-        except click.UsageError as error:
-            command = (error.ctx or ctx).command_path
-            short = click.ClickException(f"{error.format_message()} See '{command} --help'.")
-            short.exit_code = error.exit_code  # type: ignore[misc]
-            raise short from None
+
+
+@contextmanager
+def _errors_in_one_line(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        raise click.ClickException(" ".join(str(error).splitlines())) from None
+    except click.UsageError as error:
+        command = (error.ctx or ctx).command_path
+        short = click.ClickException(f"{error.format_message()} See '{command} --help'.")
+        short.exit_code = error.exit_code  # type: ignore[misc]
+        raise short from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

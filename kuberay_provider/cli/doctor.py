@@ -28,9 +28,10 @@ def command(
     output: str,
     settings: Settings,
 ) -> None:
-    """Check a live cluster or a manifest, and give a fix for each finding.
+    """Find what would keep a cluster from scaling.
 
-    It changes nothing, and with -f it contacts nothing. It exits with 1 if it finds an error.
+    It checks a live cluster or a manifest, and gives a fix for each finding. It changes nothing,
+    and with -f it contacts nothing. It exits with 1 if it finds an error.
     """
     from kuberay_provider.inspection.doctor import examine_file, examine_live
     from kuberay_provider.inspection.text import report_text

@@ -71,19 +71,14 @@ connection_options = setting_options("kubeconfig", "context")
 
 
 def open_cluster(
-    cluster_name: str | None,
-    namespace: str | None,
-    settings: Settings,
-    on_request: Callable[[str, str, int | None], None] | None = None,
+    cluster_name: str | None, namespace: str | None, settings: Settings
 ) -> "ClusterApi":
     """The live cluster. The caller closes its `client`."""
     from kuberay_provider.kube import ClusterApi, connect
 
     if not cluster_name:
-        raise ProviderError("no cluster is named: pass --cluster-name NAME")
-    client = connect(
-        kubeconfig=settings.kubeconfig, context=settings.context, on_request=on_request
-    )
+        raise ProviderError("no cluster is named: pass --cluster-name NAME or -f FILE")
+    client = connect(kubeconfig=settings.kubeconfig, context=settings.context)
     return ClusterApi(client, namespace or client.default_namespace, cluster_name)
 
 
@@ -96,8 +91,6 @@ def read_cluster(
         from kuberay_provider.objects.raycluster import parse_raycluster
 
         return parse_raycluster(load_cluster(file, cluster_name, namespace))
-    if not cluster_name:
-        raise ProviderError("no cluster is named: pass --cluster-name NAME or -f FILE")
     clusters = open_cluster(cluster_name, namespace, settings)
     try:
         return clusters.get()
