@@ -12,10 +12,9 @@ from kuberay_provider.objects.pod import HEAD
 from kuberay_provider.scaling.explanation import Explanation
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import SettingError
-from kuberay_provider.sidecar.address import split_address
+from kuberay_provider.sidecar.address import GCS_PORT, split_address
 
 TIMEOUT_S = 5.0
-DEFAULT_PORT = 6379
 
 
 class Unknown(msgspec.Struct, frozen=True):
@@ -53,7 +52,7 @@ def ambient_address(snapshot: Snapshot, environ: Mapping[str, str]) -> str | Non
     if this_pod is None or this_pod.kind != HEAD:
         return None
     head = snapshot.cluster.document.get("spec", {}).get("headGroupSpec") or {}
-    address = f"127.0.0.1:{(head.get('rayStartParams') or {}).get('port', DEFAULT_PORT)}"
+    address = f"127.0.0.1:{(head.get('rayStartParams') or {}).get('port', GCS_PORT)}"
     return address if _is_host_and_port(address) else None
 
 

@@ -148,12 +148,12 @@ class Transport:
 def _proxies(credentials: Credentials) -> dict[str, str]:
     if credentials.proxy:
         return {"all": credentials.proxy}
-    if _is_loopback(urlsplit(credentials.server).hostname or ""):  # as in kubectl
+    if is_loopback(urlsplit(credentials.server).hostname or ""):  # as in kubectl
         return {}
     return dict(requests.utils.get_environ_proxies(credentials.server))
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from kuberay_provider.sandbox.ports import LOOPBACK
+
 _JSON = {"Content-Type": "application/json"}
 
 
@@ -62,9 +64,9 @@ class LoopbackServer(ThreadingTCPServer):
     request_queue_size = 256
 
     def __init__(self, answer: Callable[[Exchange], None]) -> None:
-        super().__init__(("127.0.0.1", 0), Exchange)
+        super().__init__((LOOPBACK, 0), Exchange)
         self.answer = answer
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.url = f"http://{LOOPBACK}:{self.server_address[1]}"
         self._connections: set[socket.socket] = set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

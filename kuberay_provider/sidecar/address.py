@@ -1,9 +1,10 @@
 """`HOST:PORT`, as the GCS is named. Never imports Ray."""
 
-import ipaddress
 import socket
 
 from kuberay_provider.settings import SettingError
+
+GCS_PORT = 6379
 
 
 class NotUp(Exception):
@@ -27,10 +28,3 @@ def knock(address: str, timeout: float) -> None:
         socket.create_connection(split_address(address), timeout).close()
     except OSError as error:
         raise NotUp(error.strerror or str(error)) from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -21,7 +21,7 @@ from kuberay_provider.errors import ProviderError
 from kuberay_provider.kube import ApiError, ClusterApi, connect
 from kuberay_provider.kube.paths import pod_selector, pods_path
 from kuberay_provider.objects.raycluster import RayCluster
-from kuberay_provider.sidecar.address import NotUp, join_address
+from kuberay_provider.sidecar.address import GCS_PORT, NotUp, join_address
 from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link, Started
 from kuberay_provider.sidecar.logs import log_only_to
 from kuberay_provider.steering import read_steering
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from kuberay_provider.sidecar.gcs import Gcs
     from kuberay_provider.sidecar.metrics import Metrics
 
-GCS_PORT = 6379
 RETRY_S = 0.5
 
 T = TypeVar("T")

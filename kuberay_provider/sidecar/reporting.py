@@ -21,8 +21,9 @@ from ray.autoscaler.v2.metrics_reporter import AutoscalerMetricsReporter
 from ray.autoscaler.v2.scheduler import SchedulingReply, SchedulingRequest
 from ray.core.generated.event_pb2 import Event as RayEvent
 
+from kuberay_provider.kube.transport import is_loopback
 from kuberay_provider.sidecar import compat
-from kuberay_provider.sidecar.address import is_loopback, join_address, split_address
+from kuberay_provider.sidecar.address import join_address, split_address
 from kuberay_provider.sidecar.gcs import Gcs
 from kuberay_provider.sidecar.metrics import Metrics
 

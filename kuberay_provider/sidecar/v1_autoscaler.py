@@ -16,8 +16,9 @@ from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState, N
 from kuberay_provider.node_types import autoscaler_config, idle_timeout_s
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.scaling.census import replicas_of
-from kuberay_provider.scaling.removal import is_dead, protected
+from kuberay_provider.scaling.removal import protected
 from kuberay_provider.sidecar.session import Session
+from kuberay_provider.sidecar.v2.nodes import RayNodes
 from kuberay_provider.view import View
 
 IDLE = "idle"  # the reason that Ray gives
@@ -31,6 +32,7 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
 
     def __init__(self, session: Session, provider: Any, monitor: Any) -> None:
         self._session, self._provider = session, provider
+        self._state = ClusterResourceState()
         self._nodes: Mapping[str, list[NodeState]] = {}
         self._reasons: dict[str, str] = {}
         super().__init__(
@@ -56,7 +58,7 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
 
     def iterate(self, state: ClusterResourceState) -> None:
         """Like `update`, on the provider's current view, and errors come out uncounted."""
-        self._nodes = _nodes_by_pod(state, self._view.live)
+        self._state, self._nodes = state, _nodes_by_pod(state, self._view.live)
         self.load_metrics.ray_nodes_last_used_time_by_ip = self._last_used(time.time())
         self._reasons.clear()
         self.reset()
@@ -109,26 +111,14 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
 
     def _broken_replicas(self) -> dict[str, str]:
         """Why each host should go, in replicas that have a dead host and no busy one."""
-        dead = self._dead_pods()
+        # `RayNodes` matches by name alone, so it misses a living node that names no pod.
+        died = RayNodes(self._state).dead_workers(self._view.live, self._session.gcs.start_times)
+        dead = {name for name in died if not self._living(name)}
         return {
             pod.name: "its Ray node died" if pod.name in dead else IDLE
             for _, hosts in self._replicas()
             if any(pod.name in dead for pod in hosts) and all(self._idle_ms(hosts))
             for pod in hosts
-        }
-
-    def _dead_pods(self) -> set[str]:
-        # A dead node that names no pod may have had this IP before the pod did.
-        ids = {
-            name: [node.node_id for node in nodes]
-            for name, nodes in self._nodes.items()
-            if not self._living(name) and any(node.instance_id == name for node in nodes)
-        }
-        started = self._session.gcs.start_times([id_ for pod in ids.values() for id_ in pod])
-        return {
-            name
-            for name, node_ids in ids.items()
-            if is_dead(self._view.live[name], max(started.get(id_, 0) for id_ in node_ids))
         }
 
     def _last_used(self, now: float) -> dict[str, float]:

@@ -9,7 +9,7 @@ import pytest
 
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
-from tests.waiting import until
+from tests.waiting import is_gone, until
 
 START = "from kuberay_provider.sandbox.real_apiserver import RealApiServer as R; R().__enter__()"
 
@@ -24,13 +24,6 @@ def install(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
     monkeypatch.delenv("KUBERAY_CRD", raising=False)
     return install
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_missing_program_names_the_variable_to_set(install):
@@ -66,4 +59,4 @@ def test_nothing_is_left_behind_however_the_owner_ends(install, tmp_path, monkey
         finally:
             owner.send_signal(ending)
     assert len(started) >= 2
-    until(lambda: not any(map(is_alive, started)) and not any(scratch.iterdir()))
+    until(lambda: all(map(is_gone, started)) and not any(scratch.iterdir()))

@@ -1,20 +1,13 @@
 """The watched pod source, through the relay. e2e/ runs the same tests on a real API server."""
 
 import threading
-import time
 
 import pytest
 
 from kuberay_provider.kube import ApiError, connect, pod_source, pod_stream, pod_watch
 from kuberay_provider.objects.pod import KIND_LABEL
 from kuberay_provider.sandbox import builders, faults
-
-
-def until(holds):
-    deadline = time.monotonic() + 60
-    while not holds():
-        assert time.monotonic() < deadline, "the condition never came to hold"
-        time.sleep(0.005)
+from tests.waiting import until
 
 
 class Watched:

@@ -13,7 +13,7 @@ import pytest
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import Sandbox
 from kuberay_provider.sandbox.builders import raycluster, worker_group
-from tests.waiting import until
+from tests.waiting import is_gone, until
 
 pytestmark = pytest.mark.ray
 
@@ -33,13 +33,6 @@ with Sandbox() as sandbox:
     print(sandbox.directory, flush=True)
     sys.stdin.read()
 """
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.fixture(scope="module")
@@ -94,18 +87,18 @@ def test_every_ray_process_listens_on_loopback_only(sandbox, worker):
 def test_a_container_outlives_a_raylet_that_leaves_and_ends_when_deleted(sandbox, worker):
     leader, leaving = family(sandbox, worker)[0], raylet(sandbox, worker)
     leaving.terminate()
-    sandbox.wait_for(lambda: not is_alive(leaving) and sandbox.ray_nodes()[worker] == "DEAD")
+    sandbox.wait_for(lambda: is_gone(leaving) and sandbox.ray_nodes()[worker] == "DEAD")
     sandbox.holds(lambda: sandbox.ready("a") == [worker], 1)
     sandbox.admin.delete("pods", sandbox.namespace, worker)
     sandbox.wait_for(lambda: worker not in [pod["metadata"]["name"] for pod in sandbox.pods()])
-    assert not is_alive(leader)
+    assert is_gone(leader)
 
 
 def test_a_crashed_raylet_ends_its_pod(sandbox, worker):
     members = family(sandbox, worker)
     raylet(sandbox, worker).kill()
     sandbox.wait_for(lambda: worker not in sandbox.ready("a"))
-    assert not any(map(is_alive, members))
+    assert all(map(is_gone, members))
 
 
 def test_a_restarted_head_has_an_empty_gcs_that_new_workers_join(sandbox, worker):
@@ -122,5 +115,5 @@ def test_nothing_is_left_behind(ending):
         started = psutil.Process(owner.pid).children(recursive=True)
         assert {"gcs_server", "raylet"} <= {process.name() for process in started}
         owner.send_signal(ending)
-        until(lambda: not any(map(is_alive, started)))
+        until(lambda: all(map(is_gone, started)))
     assert not directory.exists()

@@ -4,26 +4,16 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
+
+from tests.waiting import is_gone, until
 
 RUN = (sys.executable, "-m", "kuberay_provider", "run")
 _LEFT_OUT = ("RAY_CLUSTER_", "RAY_HEAD_POD_NAME", "KUBERAY_PROVIDER_", "KUBECONFIG", "KUBERNETES_")
 
-
-def eventually(condition, timeout=60, explain=lambda: ""):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s\n{explain()}"
-        time.sleep(0.05)
-    return result
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+eventually = partial(until, pause=0.05)  # each look reads files or asks another process
 
 
 class Running:

@@ -8,7 +8,8 @@ import pytest
 
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.server import write_kubeconfig
-from tests.sidecar.running import RUN, Running, eventually, is_gone
+from tests.sidecar.running import RUN, Running, eventually
+from tests.waiting import is_gone
 
 IN_POD = {"RAY_HEAD_POD_NAME": "demo-head", "RAY_CLUSTER_NAME": "demo"}
 RAYS_OWN = "stand-in: kuberay-autoscaler --cluster-name=demo --cluster-namespace="

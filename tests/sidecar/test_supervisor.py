@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.sidecar.running import Running, eventually, is_gone
+from tests.sidecar.running import Running, eventually
+from tests.waiting import is_gone
 
 
 @pytest.fixture
