@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from typing import Any
 
 from benchmarks.documents import CLUSTER
@@ -139,7 +140,7 @@ def _spot(server: RealApiServer, peer: str, timeout: int, limit: int) -> float:
     tuning = {**TUNING, "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": str(timeout)}
     with Sandbox(server) as sandbox:
         sandbox.kubelet.behave("spot", Behaviour.UNSCHEDULABLE)
-        sandbox.apply(builders.raycluster(CLUSTER, *groups))
+        sandbox.apply(builders.raycluster(CLUSTER, *groups, rayVersion=version("ray")))
         driver = start(sandbox, peer, "--schedule-timeout", str(timeout), tuning=tuning)
         seconds = driver.run(1, 0, limit)
         assert sandbox.pods_ever("spot"), f"{peer} never tried the spot group"

@@ -199,6 +199,13 @@ def test_a_suspended_group_stops_all_work_on_an_autoscaled_cluster(bench):
     assert bench.run() == []
 
 
+def test_a_priority_without_a_ray_version_stops_all_work_and_is_logged(bench, caplog):
+    bench.start(worker_group("a"))
+    bench.set_groups(worker_group("a", replicas=1, priority=1))
+    assert bench.run() == []
+    assert "priority" in caplog.text
+
+
 def test_a_suspended_cluster_loses_every_pod(bench):
     bench.start(worker_group("a", replicas=1))
     bench.admin.patch("rayclusters", bench.namespace, "c", {"spec": {"suspend": True}})

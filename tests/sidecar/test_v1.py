@@ -19,8 +19,10 @@ def test_v1_follows_edits_and_removes_only_what_may_go(api_server):
         sidecar = sandbox.start_sidecar(env=QUICK)
         sandbox.wait_for(lambda: "v1 autoscaler" in sidecar.log)
 
-        added = builders.worker_group("cpu", idleTimeoutSeconds=1)
-        sandbox.edit(lambda cluster: cluster["spec"].update(workerGroupSpecs=[added]))
+        edited = builders.raycluster(
+            "demo", builders.worker_group("cpu"), version="v1", idle_timeout=1
+        )
+        sandbox.edit(lambda cluster: cluster["spec"].update(edited["spec"]))
         sandbox.wait_for(lambda: len(sandbox.ready("cpu")) == 2)
         kept, idle = sandbox.ready("cpu")
         sandbox.annotate({KEEP_ANNOTATION: "true"}, pod=kept)

@@ -4,10 +4,12 @@ It reads only from caches, and a pass that finds nothing to do sends no request.
 ends the pass, so later groups get neither pods nor deletions.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from typing import Protocol
 
+from kuberay_provider.inspection.refusals import check_refusals
 from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL
 from kuberay_provider.objects.raycluster import HEAD_GROUP, Group, RayCluster, parse_raycluster
 from kuberay_provider.sandbox.admin import Admin, AdminError, Object
@@ -15,6 +17,8 @@ from kuberay_provider.sandbox.operator.decision import decide
 from kuberay_provider.sandbox.operator.expectations import Expectations
 from kuberay_provider.sandbox.operator.pods import is_orphan, label, new_replica, read_pod
 from kuberay_provider.sandbox.operator.status import Failure, cluster_status
+
+logger = logging.getLogger(__name__)
 
 EXPECTATIONS_TIMEOUT_S = 30.0
 _HEAD = Group(HEAD_GROUP, replicas=1)
@@ -137,8 +141,9 @@ class Reconciler:
 
 def _is_valid(cluster: RayCluster) -> bool:
     """KubeRay leaves alone, whole, a cluster that fails its validation."""
-    autoscaled = cluster.document["spec"].get("enableInTreeAutoscaling")
-    return not any(
-        group.min_replicas > group.max_replicas or (group.suspended and autoscaled)
-        for group in cluster.groups.values()
-    )
+    spec = cluster.document["spec"]
+    allowed = () if spec.get("enableInTreeAutoscaling") else ("suspended",)
+    refusals = [finding for finding in check_refusals(spec) if finding.check not in allowed]
+    for refusal in refusals:
+        logger.warning("RayCluster %s: %s: %s", cluster.name, refusal.message, refusal.fix)
+    return not refusals
