@@ -152,10 +152,16 @@ def test_an_input_from_a_newer_ray_goes_to_rays_search_and_still_names_the_spare
     assert len(handed_to_ray) == 1
 
 
-def test_lookalikes_with_different_histories_get_rays_answer():
-    zoned = node_type("worker", {"CPU": 4}, labels={"zone": "a"})
-    groups = [gang(0, [{"CPU": 3}]), gang(1, [{"CPU": 3}], None, [[("zone", cases.IN, ["a"])]])]
-    asked = request([zoned], gangs=groups, demand=[tasks(1, {"CPU": 1})])
+@pytest.mark.parametrize("status", [Instance.RAY_RUNNING, Instance.ALLOCATED])
+def test_what_a_node_was_given_earlier_counts_as_it_does_for_ray(status):
+    # The task avoids GPU nodes, except for the one whose placement group had a selector.
+    gpu = node_type("gpu", {"CPU": 4, "GPU": 1}, labels={"zone": "a"})
+    small = node_type("small", {"CPU": 1})
+    nodes = [
+        instance(n, config, status, idle_ms=90_000) for n, config in enumerate([gpu, gpu, small])
+    ]
+    groups = [gang(0, [{"CPU": 3}], None, [[("zone", cases.IN, ["a"])]]), gang(1, [{"CPU": 3}])]
+    asked = request([gpu, small], nodes, gangs=groups, demand=[tasks(1, {"CPU": 1})])
     assert decide(asked) == rays_answer(asked)
 
 
