@@ -1,7 +1,7 @@
 """Ray's v1 autoscaler, made to ask before it removes a worker.
 
 Left alone, it stops the nodes that it thinks idle whatever they have started since, finds them by
-IP, and knows nothing of pauses, multi-host replicas or a group's own idle timeout.
+IP, and knows nothing of pauses or multi-host replicas.
 """
 
 import logging
@@ -13,7 +13,7 @@ from typing import Any
 from ray.autoscaler._private.autoscaler import StandardAutoscaler
 from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState, NodeStatus
 
-from kuberay_provider.node_types import autoscaler_config, idle_timeout_s
+from kuberay_provider.node_types import autoscaler_config
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.scaling.census import replicas_of
 from kuberay_provider.scaling.removal import protected
@@ -74,7 +74,7 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
         reasons = {**self._reasons, **self._broken_replicas()}
         held = self._protected(busy=self._view.live.keys() - reasons.keys())
         self.nodes_to_terminate = []
-        for _, hosts in self._replicas():
+        for hosts in self._replicas():
             if any(pod.name in held or pod.name not in reasons for pod in hosts):
                 continue
             # One refusal keeps the whole replica, and spares its other hosts the question.
@@ -86,10 +86,9 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
     def drain_nodes_via_gcs(self, provider_node_ids_to_drain: list[str]) -> None:
         """Those pods have been drained already, and agreed to it."""
 
-    def _replicas(self) -> Iterator[tuple[str, list[Pod]]]:
+    def _replicas(self) -> Iterator[list[Pod]]:
         for name, group in self._view.cluster.groups.items():
-            for hosts in replicas_of(self._view.workers.get(name, {}).values(), group):
-                yield name, hosts
+            yield from replicas_of(self._view.workers.get(name, {}).values(), group)
 
     def _protected(self, busy: set[str]) -> set[str]:
         return protected(self._view.live, self._view.cluster, self._view.steering.policies, busy)
@@ -116,24 +115,19 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
         dead = {name for name in died if not self._living(name)}
         return {
             pod.name: "its Ray node died" if pod.name in dead else IDLE
-            for _, hosts in self._replicas()
+            for hosts in self._replicas()
             if any(pod.name in dead for pod in hosts) and all(self._idle_ms(hosts))
             for pod in hosts
         }
 
     def _last_used(self, now: float) -> dict[str, float]:
-        """By IP, shifted so that Ray's one idle timeout acts as each group's own.
-
-        The hosts of a replica share a time, so Ray keeps whole replicas for minReplicas.
-        """
+        """By IP. The hosts of a replica share a time, so Ray keeps whole ones for minReplicas."""
         view, in_use = self._view, now + IN_USE_FOR_S
-        held, usual_timeout = self._protected(busy=set()), idle_timeout_s(view.cluster.document)
+        held = self._protected(busy=set())
         by_ip = {pod.ip: in_use for name in held if (pod := view.live[name]).ip}
-        for group, hosts in self._replicas():
+        for hosts in self._replicas():
             if idle_ms := self._idle_ms(hosts):
-                own_timeout = view.types[group].idle_timeout_s
-                shift = 0 if own_timeout is None else own_timeout - usual_timeout
-                used = now - min(idle_ms) / 1000 + shift if all(idle_ms) else in_use
+                used = now - min(idle_ms) / 1000 if all(idle_ms) else in_use
                 for ip in filter(None, (pod.ip for pod in hosts)):
                     by_ip[ip] = max(used, by_ip.get(ip, used))
         return by_ip
