@@ -5,15 +5,22 @@ It asks what this Ray has, never which version it is, so that releases in betwee
 
 import inspect
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import prometheus_client
 from ray._private import ray_constants
+from ray.autoscaler.v2 import scheduler as ray_scheduler
 from ray.autoscaler.v2.instance_manager.reconciler import Reconciler
-from ray.core.generated.autoscaler_pb2 import AutoscalingState, DrainNodeReason
+from ray.autoscaler.v2.scheduler import SchedulingNode, SchedulingRequest
+from ray.core.generated.autoscaler_pb2 import (
+    AutoscalingState,
+    DrainNodeReason,
+    GangResourceRequest,
+    ResourceRequest,
+)
 
 _INSTANCE_MANAGER = "ray.autoscaler.v2.instance_manager"
 _KUBERAY_PROVIDER = f"{_INSTANCE_MANAGER}.cloud_providers.kuberay.cloud_provider:KubeRayProvider"
@@ -31,6 +38,27 @@ NEEDED = (
     "ray._raylet:InnerGcsClient.report_autoscaling_state",
     "ray.autoscaler.v2.event_logger:AutoscalerEventLogger.log_cluster_scheduling_update",
     f"{_INSTANCE_MANAGER}.common:InstanceUtil.is_ray_running_reachable",
+)
+
+# Later releases score only the first of the pending nodes that look alike. Earlier ones score all,
+# and there the nodes that are added for min_workers share one set of free resources.
+SCORES_FIRST_LOOKALIKE_ONLY = hasattr(ray_scheduler, "NodeStateCache")
+
+_UNDERSTOOD_FIELDS = frozenset(
+    {
+        "cloud_resource_availabilities",
+        "cluster_resource_constraints",
+        "current_instances",
+        "disable_launch_config_check",
+        "gang_resource_requests",
+        "idle_timeout_s",
+        "ippr_specs",
+        "ippr_statuses",  # read only for groups in ippr_specs
+        "max_num_nodes",
+        "node_type_configs",
+        "recoverable_resource_availabilities",
+        "resource_requests",
+    }
 )
 
 
@@ -109,3 +137,38 @@ def serve_metrics(host: str, port: int, registry: prometheus_client.CollectorReg
     """Serve as this Ray's own sidecar does: behind its token, if it has that."""
     serve = find(GUARDED_METRICS_SERVER) or prometheus_client.start_http_server
     serve(port=port, addr=host, registry=registry)
+
+
+def is_understood(request: SchedulingRequest) -> bool:
+    """False with in-place resize, or with any input that a newer Ray has added."""
+    resize = getattr(request, "ippr_specs", None)
+    if resize and resize.groups:
+        return False
+    return not any(value for name, value in vars(request).items() if name not in _UNDERSTOOD_FIELDS)
+
+
+def tie_breaker(request: SchedulingRequest) -> Callable[[SchedulingNode], tuple[float, ...]]:
+    """What decides between nodes of equal score. Higher wins."""
+    recoverable = getattr(request, "recoverable_resource_availabilities", {})
+    available = getattr(request, "cloud_resource_availabilities", {})
+    return lambda node: (
+        recoverable.get(node.node_type, 1.0),
+        getattr(node, "priority", 0),
+        available.get(node.node_type, 1.0),
+    )
+
+
+def moves_to_back(requests: Sequence[ResourceRequest]) -> Callable[[Mapping[str, float]], bool]:
+    """Whether a running node with these free resources goes to the end of Ray's list of nodes."""
+    if not hasattr(ray_scheduler, "_can_fit_any_request"):
+        return lambda free: False
+    shapes = ray_scheduler._collect_unique_resource_shapes(requests)
+    return lambda free: not ray_scheduler._can_fit_any_request(free, shapes)
+
+
+def possible_bundles(gang: GangResourceRequest) -> list[ResourceRequest]:
+    """Every bundle that some release may try to place for a placement group."""
+    bundles = list(gang.requests)
+    for selector in getattr(gang, "bundle_selectors", ()):
+        bundles.extend(selector.resource_requests)
+    return bundles

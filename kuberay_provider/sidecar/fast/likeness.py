@@ -12,7 +12,7 @@ from ray.autoscaler.v2.scheduler import ResourceRequestSource, SchedulingNode, _
 from ray.core.generated.autoscaler_pb2 import ResourceRequest
 from ray.core.generated.instance_manager_pb2 import Instance
 
-from kuberay_provider.sidecar.fast import versions
+from kuberay_provider.sidecar import compat
 
 Label = tuple[str, str]
 RUNNING = Instance.RAY_RUNNING
@@ -71,7 +71,7 @@ class Likeness:
             ]
         )
         history = self._history(node)
-        if not running and versions.SCORES_FIRST_LOOKALIKE_ONLY:
+        if not running and compat.SCORES_FIRST_LOOKALIKE_ONLY:
             self._check_lookalikes_score_alike(node, history)
         return running, node.node_type, offer, tuple(scored), unused, labels, history
 

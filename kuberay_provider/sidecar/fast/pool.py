@@ -18,7 +18,7 @@ from ray.autoscaler.v2.scheduler import (
 from ray.core.generated.autoscaler_pb2 import ResourceRequest
 from ray.core.generated.instance_manager_pb2 import NodeKind
 
-from kuberay_provider.sidecar.fast import versions
+from kuberay_provider.sidecar import compat
 from kuberay_provider.sidecar.fast.likeness import RUNNING, Likeness, NotCovered
 from kuberay_provider.sidecar.fast.packing import Kind, Load, Packer
 
@@ -42,13 +42,13 @@ class Pool:
         source: ResourceRequestSource,
     ) -> None:
         """`room` is how many more nodes each type may have."""
-        if not versions.SCORES_FIRST_LOOKALIKE_ONLY and len(set(map(id, nodes))) < len(nodes):
+        if not compat.SCORES_FIRST_LOOKALIKE_ONLY and len(set(map(id, nodes))) < len(nodes):
             raise NotCovered("this Ray packs the nodes that it adds for min_workers as one")
         self.source = source
         self._room = room
         self._size = len(nodes)
         self._max_size = request.max_num_nodes
-        self._ties = versions.tie_breaker(request)
+        self._ties = compat.tie_breaker(request)
         self._likeness = Likeness(_rounds(request, source), source)
         self._new_nodes = [
             SchedulingNode.from_node_config(config, SchedulingNodeStatus.TO_LAUNCH, NodeKind.WORKER)
@@ -113,7 +113,7 @@ class Pool:
         return launched
 
     def _move_full_nodes_back(self, requests: list[ResourceRequest]) -> None:
-        is_full = versions.moves_to_back(requests)
+        is_full = compat.moves_to_back(requests)
         full = [
             kind
             for kind in self._kinds.values()
@@ -148,5 +148,5 @@ def _rounds(
             [counted.request for counted in constraint.resource_requests]
             for constraint in request.cluster_resource_constraints
         ]
-    gangs = [versions.possible_bundles(gang) for gang in request.gang_resource_requests]
+    gangs = [compat.possible_bundles(gang) for gang in request.gang_resource_requests]
     return [*gangs, [counted.request for counted in request.resource_requests]]

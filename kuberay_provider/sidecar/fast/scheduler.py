@@ -19,7 +19,7 @@ from ray.autoscaler.v2.scheduler import (
 from ray.core.generated.autoscaler_pb2 import ResourceRequest
 from ray.core.generated.instance_manager_pb2 import Instance, NodeKind
 
-from kuberay_provider.sidecar.fast import versions
+from kuberay_provider.sidecar import compat
 from kuberay_provider.sidecar.fast.likeness import NotCovered
 from kuberay_provider.sidecar.fast.overriding import overrides_take_effect
 from kuberay_provider.sidecar.fast.pool import Pool, Round
@@ -37,7 +37,7 @@ class Decision(NamedTuple):
 class FastScheduler:
     def decide(self, request: SchedulingRequest) -> Decision:
         try:
-            if not versions.is_understood(request):
+            if not compat.is_understood(request):
                 raise NotCovered("it has in-place resize, or an input of a newer Ray")
             return _decide(_SearchByKind(), request)
         except NotCovered as reason:
