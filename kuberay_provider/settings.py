@@ -91,9 +91,7 @@ class Settings:
         "S",
         "How long pods may fail to start before other groups take their demand.",
     )
-    scale_up_delay: float = _setting(
-        0.0, seconds, "S", "Ignore demand from tasks and actors that lasts less than this."
-    )
+    scale_up_delay: float = _setting(0.0, seconds, "S", "Ignore demand that lasts less than this.")
     dry_run: bool = _setting(False, boolean, "", "Log what would be done, and change nothing.")
     log_format: str = _setting("text", one_of("text", "json"), "text|json", "The sidecar's logs.")
     kubeconfig: str | None = _setting(None, text, "FILE", "The kubeconfig file to use.")

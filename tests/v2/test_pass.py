@@ -167,6 +167,15 @@ def test_demand_that_does_not_last_the_delay_launches_nothing(story):
     assert story.after(10) == {"a": 1}
 
 
+@pytest.mark.parametrize("way", ["requested", "gang"])
+def test_a_reservation_waits_for_the_delay_too(story, way):
+    story.annotate("scale-up-delay", "10")
+    story.iterate()
+    story.reserve(way, 1)
+    assert story.after(0) == {}
+    assert story.after(10) == {"a": 1}
+
+
 def test_demand_that_a_new_worker_has_just_taken_is_not_met_twice(story):
     story.submit("a", 1)
     story.iterate()

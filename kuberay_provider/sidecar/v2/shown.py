@@ -6,10 +6,14 @@ worker that must not go is never idle, and the hosts of a replica are idle only 
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState
+from ray.core.generated.autoscaler_pb2 import (
+    ClusterResourceState,
+    NodeState,
+    ResourceRequestByCount,
+)
 
 from kuberay_provider.objects.pod import HEAD, Pod
 from kuberay_provider.objects.raycluster import HEAD_GROUP
@@ -65,15 +69,18 @@ class Shaper:
                         node.idle_duration_ms = 0
                 shown += living
         _share_idleness(nodes, view)
-        requests, gangs, next_rise = self._lasting(state, view.steering.scale_up_delay, now)
+        next_rise = self._drop_brief_demand(state, view.steering.scale_up_delay, now)
         self._settle(nodes, now)
+        requests = _wanted(state.pending_resource_requests)
         next_settled = min(self._settled_at.values(), default=math.inf) if requests else math.inf
         self.next_deadline = min(next_rise, next_settled)
-        version, constraints = (
+        return ShownState(
             state.cluster_resource_state_version,
-            state.cluster_resource_constraints,
+            shown,
+            requests,
+            list(state.pending_gang_resource_requests),
+            list(state.cluster_resource_constraints),
         )
-        return ShownState(version, shown, requests, gangs, list(constraints))
 
     def _settle(self, nodes: RayNodes, now: float) -> None:
         """Show a new node as empty until the demand that its first work answered is withdrawn."""
@@ -91,28 +98,39 @@ class Shaper:
                 if not any("_group_" in resource for resource in node.total_resources):
                     node.available_resources.update(node.total_resources)
 
-    def _lasting(
-        self, state: ClusterResourceState, delay: float, now: float
-    ) -> tuple[list[object], list[object], float]:
-        requests, gangs = state.pending_resource_requests, state.pending_gang_resource_requests
+    def _drop_brief_demand(self, state: ClusterResourceState, delay: float, now: float) -> float:
+        """Lower each count to what has lasted for `delay`. Returns when one will rise."""
         if not delay:
             self._demand = {}
-            return list(requests), list(gangs), math.inf
-        by_shape = {each.request.SerializeToString(deterministic=True): each for each in requests}
-        counts: Counter[bytes] = Counter()
-        for each in requests:
-            counts[each.request.SerializeToString(deterministic=True)] += each.count
-        counts.update(gang.details.encode() for gang in gangs)
+            return math.inf
+        requested = [
+            each for c in state.cluster_resource_constraints for each in c.resource_requests
+        ]
+        counted = [
+            (source + each.request.SerializeToString(deterministic=True), each)
+            for source, requests in ((b"t", state.pending_resource_requests), (b"r", requested))
+            for each in requests
+        ]
+        gangs = state.pending_gang_resource_requests
+        counts = Counter(b"g" + gang.details.encode() for gang in gangs)
+        for shape, each in counted:
+            counts[shape] += each.count
         # Demand that is older than this process may have pods on their way already.
         seen_at = now if self._known is not None else -math.inf
         self._demand = lasting.observe(self._demand, counts, delay, seen_at)
-        for shape, each in by_shape.items():
-            each.count = lasting.lasted(self._demand, shape, delay, now)
-        return (
-            [each for each in by_shape.values() if each.count],
-            [g for g in gangs if lasting.lasted(self._demand, g.details.encode(), delay, now)],
-            lasting.next_rise(self._demand, delay, now),
-        )
+
+        left = {shape: lasting.lasted(self._demand, shape, delay, now) for shape in counts}
+        for shape, each in counted:
+            each.count = min(each.count, left[shape])
+            left[shape] -= each.count
+        for index in reversed(range(len(gangs))):
+            if not left[b"g" + gangs[index].details.encode()]:
+                del gangs[index]
+        return lasting.next_rise(self._demand, delay, now)
+
+
+def _wanted(requests: Iterable[ResourceRequestByCount]) -> list[object]:
+    return [each for each in requests if each.count]
 
 
 def _share_idleness(nodes: RayNodes, view: View) -> None:
