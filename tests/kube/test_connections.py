@@ -18,7 +18,7 @@ WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 LONG = b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"
 ZIPPED = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n"
-EMPTY_ZIP = gzip.compress(b"{}")
+EMPTY_ZIP = gzip.compress(b"{}", mtime=0)  # It is in a test id, which all workers must share.
 
 
 @pytest.fixture(scope="module")
