@@ -82,3 +82,15 @@ def test_a_dry_run_drains_nothing_and_a_real_one_replaces_a_dead_node(sandbox):
     sandbox.wait_for(lambda: sandbox.ready("cpu") not in ([], [worker]))
     assert "its Ray node died" in sidecar.log
     assert len(sandbox.pods_ever("cpu")) == 2
+
+
+def test_a_worker_that_a_frozen_watch_never_shows_is_found_through_the_gcs(sandbox, tmp_path):
+    cpu = builders.worker_group("cpu")
+    sandbox.apply(builders.raycluster("demo", cpu, version="v1", idle_timeout=0))
+    with Relay(sandbox.server) as relay, relay.frozen_watches():
+        kubeconfig = relay.write_kubeconfig(tmp_path / "kubeconfig", sandbox.namespace)
+        sandbox.start_sidecar(kubeconfig=kubeconfig, env=QUICK)
+        sandbox.wait_for(lambda: relay.sent("watch pods"))
+        sandbox.edit_group("cpu", replicas=1)
+        sandbox.wait_for(lambda: sandbox.pods_ever("cpu") and not sandbox.pods("cpu"))
+        assert sandbox.replicas("cpu") == 0

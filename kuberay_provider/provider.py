@@ -12,7 +12,7 @@ import os
 import threading
 import traceback
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ray.autoscaler import tags as ray_tags
@@ -137,11 +137,11 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         assert self.view is not None
         return self.view
 
-    def _start_v1_iteration(self) -> None:
+    def _start_v1_iteration(self, serving: Collection[str] = ()) -> None:
         self._asks, self._safe = [], False
         started_at = self._scaler.clock()
         try:
-            self.view = self._scaler.look()
+            self.view = self._scaler.look(serving=serving)
         except ApiError as error:
             # v1 exits on its sixth exception ever, so passing ones only skip the iteration.
             if not error.passing or self.view is None:

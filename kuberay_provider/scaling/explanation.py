@@ -29,3 +29,4 @@ class Explanation(msgspec.Struct, frozen=True):
     cluster_uid: str
     unmet: tuple[UnmetDemand, ...] = ()
     closed: dict[str, Closure] = {}  # by group
+    made_at: float | None = None  # to the minute, so that it is seldom written anew

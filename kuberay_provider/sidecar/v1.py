@@ -1,26 +1,28 @@
 """The loop for Ray's v1 autoscaler.
 
-An iteration looks at the pods once, and reads the load after that, so that a slow API server
-never leaves Ray deciding on old load. An API error costs the iteration, never the process.
+An iteration asks the GCS which pods it must find, looks at the pods once, and reads the load after
+that, so that a slow API server never leaves Ray deciding on old load. An API error costs the
+iteration, never the process.
 """
 
 import json
 import logging
 import os
 import time
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import asdict
 
 from ray._private.ray_constants import DEBUG_AUTOSCALING_ERROR, DEBUG_AUTOSCALING_STATUS
 from ray.autoscaler._private.constants import AUTOSCALER_UPDATE_INTERVAL_S
 from ray.autoscaler._private.monitor import Monitor
-from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeStatus
 
 from kuberay_provider.kube import ApiError, pod_source
 from kuberay_provider.provider import KubeRayNodeProvider
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.sidecar import compat
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.session import Session
 from kuberay_provider.sidecar.v1_autoscaler import CarefulAutoscaler
 from kuberay_provider.view import View
@@ -63,8 +65,8 @@ def run_v1(session: Session) -> None:
 class _Provider(KubeRayNodeProvider):
     """Ray's config comes from the view, so the iteration starts before Ray asks for nodes."""
 
-    def start_iteration(self) -> None:
-        super().non_terminated_nodes({})
+    def start_iteration(self, serving: Collection[str]) -> None:
+        self._start_v1_iteration(serving)
 
     def non_terminated_nodes(self, tag_filters: dict[str, str]) -> list[str]:
         assert self.view is not None
@@ -77,8 +79,8 @@ class _Loop:
         kind = settings.pod_source or "watch"
         pods = pod_source(kind, clusters.client, clusters.namespace, clusters.name)
         self._session = session
-        self._scaler = Scaler(clusters, pods, settings, on_event=self._on_event)
-        self._provider = _Provider({"namespace": clusters.namespace}, clusters.name, self._scaler)
+        scaler = Scaler(clusters, pods, settings, on_event=self._on_event)
+        self._provider = _Provider({"namespace": clusters.namespace}, clusters.name, scaler)
         # Given no IP and no directory, it opens no port and no file, and writes nothing.
         self._monitor = Monitor(session.gcs.address, None)
         self._monitor.prom_metrics = session.reporting.prometheus
@@ -90,7 +92,7 @@ class _Loop:
 
     def look(self) -> View | None:
         self._began = time.monotonic()
-        self._provider.start_iteration()
+        self._provider.start_iteration(RayNodes(self._session.gcs.resource_state()).serving)
         return self._provider.view if self._provider.safe_to_scale() else None
 
     def decide(self, view: View) -> None:
@@ -105,8 +107,6 @@ class _Loop:
         gcs_seconds = time.monotonic() - asked_gcs
         if not monitor.load_metrics:
             return  # Until the head reports, all demand would look unmet.
-        if _names_unseen_pod(state, view):
-            self._scaler.list_next()
         monitor.update_event_summary()
         monitor.autoscaler.iterate(state)
         self._report(view, gcs_seconds)
@@ -138,11 +138,3 @@ class _Loop:
         self._session.reporting.metrics.on_event(event)
         if event.warning:
             self._session.reporting.tell_drivers(event.message, warning=True)
-
-
-def _names_unseen_pod(state: ClusterResourceState, view: View) -> bool:
-    return not view.snapshot.listed and any(
-        node.status != NodeStatus.DEAD and node.instance_id not in view.snapshot.pods
-        for node in state.node_states
-        if node.instance_id
-    )

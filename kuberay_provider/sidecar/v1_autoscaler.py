@@ -17,8 +17,8 @@ from kuberay_provider.node_types import autoscaler_config
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.scaling.census import replicas_of
 from kuberay_provider.scaling.removal import protected
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.session import Session
-from kuberay_provider.sidecar.v2.nodes import RayNodes
 from kuberay_provider.view import View
 
 IDLE = "idle"  # the reason that Ray gives

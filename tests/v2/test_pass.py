@@ -1,5 +1,6 @@
 """Our v2 pass over Ray's real reconciler, in the simulation's world and on its clock."""
 
+import json
 import time
 from unittest.mock import patch
 
@@ -205,9 +206,49 @@ def test_queued_pods_outlast_rays_hour_and_a_running_one_that_never_joins_does_n
     queued, started = story.world.workers()
     story.world.join_ray = lambda: None
     story.world.change(started.name, wait=None, started_at=story.world.now)
+    story.iterate()
     with patch("time.time_ns", return_value=time.time_ns() + 4000 * 10**9):
         story.after(4000)
     assert story.world.pods.keys() & {queued.name, started.name} == {queued.name}
+
+
+def test_a_new_pod_whose_machine_has_a_wrong_clock_gets_its_time_to_join(story):
+    story.hold_pods("a", WaitReason.STARTING)
+    pods = set(story.world.pods)
+    story.world.join_ray = lambda: None
+    for pod in story.world.workers():
+        story.world.change(pod.name, wait=None, started_at=story.world.now - 9999)
+    assert story.after(10) == story.after(10) == {"a": 2}
+    assert story.world.pods.keys() == pods
+
+
+def test_an_old_busy_worker_that_the_gcs_misses_for_a_moment_stays(story):
+    story.submit("a", 1)
+    story.after(0)
+    story.after(4000)
+    true_state = story.gcs.resource_state
+
+    def only_the_head():
+        state = true_state()
+        del state.node_states[1:]
+        return state
+
+    with patch.object(story.gcs, "resource_state", only_the_head):
+        story.iterate()
+    assert story.after(1) == {"a": 1}
+    (pod,) = story.world.workers()
+    assert story.world.is_busy(pod.name)
+
+
+def test_the_report_of_a_quiet_cluster_changes_once_a_minute(story):
+    reports = set()
+    story.gcs.report = lambda state, explanation: reports.add(explanation)
+    story.world.now = 6000
+    for _ in range(17):
+        story.wait(10)
+        story.iterate()
+    assert {json.loads(report)["made_at"] for report in reports} == {6000, 6060, 6120}
+    assert len(reports) == 3
 
 
 def test_a_stuck_pod_costs_requested_resources_only_its_own_place(story):

@@ -16,12 +16,12 @@ from kuberay_provider.scaling.removal import protected
 from kuberay_provider.scaling.values import Intent
 from kuberay_provider.sidecar.fast.collector import collector_paused
 from kuberay_provider.sidecar.gcs import Gcs
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.reporting import Reporting
 from kuberay_provider.sidecar.stock_features import StockFeatures
 from kuberay_provider.sidecar.v2 import explain, retiring
 from kuberay_provider.sidecar.v2.config import PassConfig
 from kuberay_provider.sidecar.v2.history import WorkerHistory
-from kuberay_provider.sidecar.v2.nodes import RayNodes
 from kuberay_provider.sidecar.v2.planner import Outcome, Planner
 from kuberay_provider.sidecar.v2.records import Records
 from kuberay_provider.sidecar.v2.retiring import Departure
@@ -82,7 +82,7 @@ class V2Autoscaler:
         has_head = any(
             pods[name].kind == HEAD for name in held if name in pods and name in nodes.living
         )
-        broken = dead | retiring.never_joined(view, nodes, now)
+        broken = dead | self._history.never_joined(view, nodes, now)
         going = retiring.departures(view, nodes, outcome, held, broken, long_spare)
         gone, unfinished = self._retire(view, going if has_head else [])
         try:
@@ -167,7 +167,7 @@ class V2Autoscaler:
         gone: list[Departure],
         now: float,
     ) -> None:
-        explanation = explain.explain(view, outcome)
+        explanation = explain.explain(view, outcome, now)
         explain.annotate(report, self._records.instances.all(), view, explanation, now)
         # The GCS drops a report with a lower version than its last, as a new process's would be.
         report.autoscaler_state_version = state.last_seen_autoscaler_state_version

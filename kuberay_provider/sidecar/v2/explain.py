@@ -23,7 +23,7 @@ from kuberay_provider.view import View
 MAX_SHAPES = 20
 
 
-def explain(view: View, outcome: Outcome) -> Explanation:
+def explain(view: View, outcome: Outcome, now: float) -> Explanation:
     closed = {name: backing_off(back_off) for name, back_off in view.back_offs.items()}
     closed.update(view.closed)
     configs = {name: outcome.request.node_type_configs[name] for name in view.census}
@@ -31,7 +31,7 @@ def explain(view: View, outcome: Outcome) -> Explanation:
         _unmet(ResourceRequest.FromString(shape), count, configs, closed)
         for shape, count in _unmet_shapes(outcome.trial).most_common(MAX_SHAPES)
     ]
-    return Explanation(view.cluster.uid, tuple(unmet), closed)
+    return Explanation(view.cluster.uid, tuple(unmet), closed, made_at=now // 60 * 60)
 
 
 def annotate(
@@ -51,12 +51,12 @@ def annotate(
     for group, waits in view.waits.items():
         for wait, count in waits.items():
             if wait.reason is WaitReason.NEVER_CREATED and wait.message:
-                _add_failure(state, f"{group} ({wait.reason.value})", count, wait.message, now)
+                _add_failure(state, group, wait.reason.value, wait.message, count, now)
     for group, closure in explanation.closed.items():
         if closure.cause == "backing-off":
-            _add_failure(state, f"{group} (backing-off)", 0, closure.message, now)
+            _add_failure(state, group, closure.cause, closure.message, 0, now)
     for unmet in explanation.unmet:
-        _add_failure(state, f"{unmet.resources} ({unmet.cause})", unmet.count, unmet.message, now)
+        _add_failure(state, str(unmet.resources), unmet.cause, unmet.message, unmet.count, now)
 
 
 def messages_to_drivers(view: View, explanation: Explanation) -> Iterator[str]:
@@ -72,7 +72,10 @@ def messages_to_drivers(view: View, explanation: Explanation) -> Iterator[str]:
             yield f"Requests for {unmet.resources} are waiting: {unmet.message}."
 
 
-def _add_failure(state: AutoscalingState, title: str, count: int, why: str, now: float) -> None:
+def _add_failure(
+    state: AutoscalingState, what: str, cause: str, why: str, count: int, now: float
+) -> None:
+    title = f"{what} ({cause}: {why})"  # `ray status` prints `reason` only with -v.
     state.failed_instance_requests.add(
         ray_node_type_name=title, count=count, reason=why, start_ts=int(now), failed_ts=int(now)
     )

@@ -1,15 +1,20 @@
 """What a pass remembers about workers for the next: who is blocked, spare, or not as predicted."""
 
 import math
+import os
 from collections.abc import Callable, Collection
+
+from ray.autoscaler.v2.instance_manager.config import InstanceReconcileConfig
 
 from kuberay_provider.node_types import NodeType
 from kuberay_provider.objects.pod import Pod
-from kuberay_provider.scaling import advertised, crashes, fallback
+from kuberay_provider.scaling import advertised, crashes, fallback, joining
 from kuberay_provider.scaling.events import Event
-from kuberay_provider.sidecar.v2.nodes import RayNodes
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.v2.retiring import idle_timeouts
 from kuberay_provider.view import View
+
+_JOIN_TIMEOUT_VARIABLE = "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S"
 
 
 class WorkerHistory:
@@ -18,6 +23,7 @@ class WorkerHistory:
         self._blocked: dict[str, fallback.Blocked] = {}
         self._streaks: dict[str, crashes.Streak] = {}
         self._spare_since: dict[str, float] = {}
+        self._unjoined: joining.Clocks = {}
         self._advertised: dict[str, advertised.Record] = {}
         self._shortfalls: dict[str, str] = {}
 
@@ -52,6 +58,14 @@ class WorkerHistory:
         }
         soonest = min((at for at in due.values() if at > now), default=math.inf)
         return {name for name, at in due.items() if at <= now}, soonest
+
+    def never_joined(self, view: View, nodes: RayNodes, now: float) -> set[str]:
+        """Pods past Ray's time limit for joining. Queued ones count only if the user set it."""
+        pods = (view.live[name] for name in view.live.keys() - nodes.living.keys())
+        queued_too = _JOIN_TIMEOUT_VARIABLE in os.environ
+        self._unjoined = joining.observe(self._unjoined, pods, queued_too, now)
+        timeout = InstanceReconcileConfig().allocate_status_timeout_s
+        return joining.overdue(self._unjoined, timeout, now)
 
     def true_types(self, view: View, nodes: RayNodes, now: float) -> dict[str, NodeType]:
         """The view's open types, lowered to what started workers have advertised."""

@@ -19,7 +19,7 @@ from kuberay_provider.scaling.census import whole_replicas
 from kuberay_provider.scaling.fallback import is_blocked
 from kuberay_provider.scaling.removal import unneeded_replicas
 from kuberay_provider.scaling.waiting import why_never_created
-from kuberay_provider.sidecar.v2.nodes import RayNodes
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.v2.trials import Trial, Trials
 from kuberay_provider.view import View
 

@@ -5,22 +5,18 @@ has none. The one exception is a lowered maxReplicas, which is an order to stop 
 """
 
 import math
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from ray.autoscaler.v2.instance_manager.config import InstanceReconcileConfig
 from ray.core.generated.instance_manager_pb2 import TerminationRequest
 
 from kuberay_provider.node_types import idle_timeout_s
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.scaling.removal import excess_replicas, protected, unneeded_replicas
 from kuberay_provider.sidecar.gcs import Gcs
-from kuberay_provider.sidecar.v2.nodes import RayNodes
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.v2.planner import Outcome
 from kuberay_provider.view import View
-
-_JOIN_TIMEOUT_VARIABLE = "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S"
 
 
 @dataclass(frozen=True)
@@ -50,18 +46,6 @@ def next_idle_timeout(view: View, nodes: RayNodes, now: float) -> float:
             if idle_ms and left >= 0:
                 soonest = min(soonest, left)
     return now + soonest
-
-
-def never_joined(view: View, nodes: RayNodes, now: float) -> set[str]:
-    """Pods past Ray's time limit for joining. Queued ones count only if the user set that limit."""
-    cutoff = now - InstanceReconcileConfig().allocate_status_timeout_s
-    queued_count = _JOIN_TIMEOUT_VARIABLE in os.environ
-    pods = (view.live[name] for name in view.live.keys() - nodes.living.keys())
-    return {
-        pod.name
-        for pod in pods
-        if (pod.started_at or (pod.created_at if queued_count else now)) < cutoff
-    }
 
 
 def departures(

@@ -19,7 +19,7 @@ from kuberay_provider.objects.pod import HEAD, Pod
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.scaling import lasting
 from kuberay_provider.scaling.census import replicas_of
-from kuberay_provider.sidecar.v2.nodes import RayNodes
+from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.view import View
 
 # Raylets report what waits once a second, and drivers report to them once a second, while used
