@@ -5,6 +5,7 @@ Counts are pods, from the census that scaling uses. This is also the JSON that `
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from datetime import datetime, timezone
 
 import msgspec
 
@@ -18,6 +19,8 @@ from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.scaling.waiting import waits
 from kuberay_provider.settings import Settings
 from kuberay_provider.steering import PREFIX, read_steering
+
+SILENT_AFTER_S = 300  # several times the longest pause between passes
 
 
 class Waiting(msgspec.Struct, frozen=True):
@@ -66,11 +69,11 @@ def cluster_status(snapshot: Snapshot, told: Explanation | Unknown, now: float) 
         groups=[_group(counted, cluster) for counted in census.values()]
         + [_removed_group(name, workers[name]) for name in removed],
         conditions=[
-            _head_ready(snapshot),
+            *_head_conditions(snapshot),
             *_cluster_conditions(cluster),
             *_group_conditions(cluster, census),
             *(Condition("Removed", True, "the spec no longer has it", name) for name in removed),
-            *(_back_offs(told, now) if isinstance(told, Explanation) else ()),
+            *(_reported_conditions(told, now) if isinstance(told, Explanation) else ()),
         ],
         unmet_demand=told.unmet if isinstance(told, Explanation) else None,
         unmet_demand_unknown=told.why if isinstance(told, Unknown) else None,
@@ -109,9 +112,16 @@ def _most_first(waiting: Counter[Wait]) -> list[Waiting]:
     return [Waiting(count, wait.reason, wait.message) for wait, count in waiting.most_common()]
 
 
-def _head_ready(snapshot: Snapshot) -> Condition:
+def _head_conditions(snapshot: Snapshot) -> Iterator[Condition]:
     heads = (pod for pod in snapshot.pods.values() if pod.kind == HEAD)
     head = min(heads, key=lambda pod: (pod.ending, not pod.running), default=None)
+    yield _head_ready(head)
+    if head and head.sidecar_fault:
+        message = f"container autoscaler of {head.name}: {head.sidecar_fault}"
+        yield Condition("SidecarStopped", True, message)
+
+
+def _head_ready(head: Pod | None) -> Condition:
     if head is None:
         return Condition("HeadReady", False, "there is no head pod")
     if head.ending:
@@ -153,7 +163,11 @@ def _group_conditions(cluster: RayCluster, census: Mapping[str, Census]) -> Iter
         yield from (Condition(kind, True, text, name) for kind, text in messages.items() if text)
 
 
-def _back_offs(explanation: Explanation, now: float) -> Iterator[Condition]:
+def _reported_conditions(explanation: Explanation, now: float) -> Iterator[Condition]:
+    if explanation.made_at is not None and now - explanation.made_at > SILENT_AFTER_S:
+        since = datetime.fromtimestamp(explanation.made_at, timezone.utc)
+        message = f"no pass has finished since {since:%Y-%m-%d %H:%M} UTC: read the sidecar's log"
+        yield Condition("SidecarSilent", True, message)
     for name, closure in explanation.closed.items():
         if closure.cause == "backing-off" and (closure.until is None or closure.until > now):
             yield Condition("BackingOff", True, closure.message, name)

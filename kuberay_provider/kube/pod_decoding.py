@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from kuberay_provider.kube.pod_schema import ContainerStatus, Labels, PodJson
-from kuberay_provider.kube.pod_waits import why_waiting
+from kuberay_provider.kube.pod_waits import sidecar_fault, why_waiting
 from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KEEP_ANNOTATION, KIND_LABEL, WORKER, Pod
 
 _KINDS = {HEAD: HEAD, WORKER: WORKER}
@@ -55,6 +55,7 @@ def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
         # Whoever wrote anything but a clear no wants the pod kept.
         keep=keep is not None and bytes(keep).strip(b'" ').lower() not in _NO,
         mistyped=next(filter(_is_mistyped, annotations), None),
+        sidecar_fault=sidecar_fault(fields) if labels.kind == HEAD else None,
         resize_detail=None if whole is None else _resize_detail(msgspec.json.decode(whole), labels),
     )
 

@@ -1,7 +1,7 @@
-"""Why Ray's container does not run, in the words of the scheduler or the kubelet.
+"""Why a container does not run, in the words of the scheduler or the kubelet.
 
-A failure outranks progress. Containers other than Ray's count only if they are init containers,
-since only those hold it up.
+A failure outranks progress. Other containers count towards Ray's wait only if they are init
+containers, since only those hold it up.
 """
 
 from functools import lru_cache
@@ -33,12 +33,24 @@ _START_FAILURES = {
 # A pod's status never says "pulling", but that is where a container spends these states.
 _BEING_CREATED = {"ContainerCreating", "PodInitializing"}
 
+_SIDECAR_CONTAINER = "autoscaler"  # as KubeRay names it
+
 _decode_conditions = msgspec.json.Decoder(list[Condition] | None).decode
 _decode_statuses = msgspec.json.Decoder(list[ContainerStatus] | None).decode
 
 
 def why_waiting(pod: PodJson, ray: ContainerStatus | None) -> Wait:
     return _before_scheduling(pod) or _on_its_node(pod, ray)
+
+
+def sidecar_fault(head: PodJson) -> str | None:
+    for container in head.status.container_statuses or ():
+        if container.name == _SIDECAR_CONTAINER:
+            if ended := container.state.terminated:
+                return one_line(_exit(ended))
+            if failure := _failure(container, ""):
+                return failure.message
+    return None
 
 
 def _before_scheduling(pod: PodJson) -> Wait | None:

@@ -52,6 +52,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     wait: Wait | None = None  # set while Ray's container has yet to run, or to run again
     keep: bool = False  # carries the do-not-scale-down annotation
     mistyped: str | None = None  # an annotation that was probably meant to be that one
+    sidecar_fault: str | None = None  # of a head: why its autoscaler container does not run
     resize_detail: dict[str, Any] | None = None  # the fields that in-place resize reads
 
     @property

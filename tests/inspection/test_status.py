@@ -102,6 +102,36 @@ def test_a_stuck_pod_and_a_head_that_was_replaced():
     assert counts(status)["a"] == (0, 10, 1, 0, 0, 1)
 
 
+@pytest.mark.parametrize(
+    ("sidecar", "words"),
+    [
+        (builders.failed(exit_code=137, container="autoscaler"), "exit code 137"),
+        (builders.crash_looping(container="autoscaler"), "CrashLoopBackOff"),
+        (builders.pull_failing(container="autoscaler"), "ImagePullBackOff"),
+        (builders.pulling(container="autoscaler"), None),
+        (running(container="autoscaler"), None),
+        (builders.failed(container="log-shipper"), None),
+    ],
+)
+def test_a_sidecar_that_does_not_run_is_a_condition_of_its_own(stage, sidecar, words):
+    stage.cluster(worker_group("a"))
+    head = running()
+    head["containerStatuses"] += sidecar["containerStatuses"]
+    stage.pod(HEAD_GROUP, "head", head)
+    conditions = holding(stage.json("status"))
+    assert ("HeadReady", None) in conditions
+    stopped = conditions.get(("SidecarStopped", None))
+    assert words in stopped if words else stopped is None
+
+
+@pytest.mark.parametrize(("age", "silent"), [(90, False), (3600, True)])
+def test_an_old_report_is_not_passed_off_as_current(stage, gcs, age, silent):
+    uid = stage.cluster(worker_group("a"))["metadata"]["uid"]
+    gcs[GCS] = msgspec.json.encode(Explanation(uid, made_at=time.time() - age))
+    conditions = holding(stage.json("status", "--gcs-address", GCS))
+    assert (("SidecarSilent", None) in conditions) == silent
+
+
 def test_many_different_messages_make_few_lines(stage):
     stage.cluster(worker_group("a", replicas=8))
     for number in range(8):

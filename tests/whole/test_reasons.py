@@ -1,4 +1,4 @@
-"""`ray status` says why workers wait. Only with -v does Ray print why a launch failed."""
+"""`ray status` says why workers wait."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def ray_status_shows(sandbox, *lines):
     """Each of `lines` is the words that one line must hold. Returns all that was printed."""
 
     def shown():
-        command = sandbox.start("ray status", "-m", "ray.scripts.scripts", "status", "-v")
+        command = sandbox.start("ray status", "-m", "ray.scripts.scripts", "status")
         command.wait()
         printed = command.log.lower().splitlines()
         found = (any(all(word in line for word in words) for line in printed) for words in lines)
