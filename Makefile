@@ -12,10 +12,10 @@ WITH_SERVERS := KUBEBUILDER_ASSETS="$(KUBEBUILDER_ASSETS)"
 demo: $(VENV)/installed
 	$(BIN)/kuberay-provider demo
 
-test: $(VENV)/installed-dev
+test: $(VENV)/installed-test
 	$(BIN)/pytest -n $(JOBS) --dist worksteal tests
 
-e2e: $(VENV)/installed-dev $(KUBEBUILDER_ASSETS)/kube-apiserver
+e2e: $(VENV)/installed-test $(KUBEBUILDER_ASSETS)/kube-apiserver
 	$(WITH_SERVERS) $(BIN)/pytest -n $(JOBS) --dist worksteal e2e
 
 lint: $(VENV)/installed-dev
@@ -24,7 +24,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: $(VENV)/installed-dev
+soak: $(VENV)/installed-test
 	$(BIN)/python -m tests.simulation.soak $(ARGS)
 
 bench: $(VENV)/installed-dev $(KUBEBUILDER_ASSETS)/kube-apiserver
@@ -41,8 +41,8 @@ $(VENV)/installed: setup.cfg
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
 
 $(TOOLS)/bin/kube-apiserver:
