@@ -10,12 +10,13 @@ PENDING = (Instance.QUEUED, Instance.REQUESTED, Instance.ALLOCATED)
 
 
 def comparable(reply, spare):
-    """All of a reply, in order, but for its random ids and time stamps."""
+    """All of a reply, in order, but for its random ids, time stamps and unread totals."""
     terminations = [copy.copy(each) for each in reply.to_terminate]
     for each in terminations:
         each.ClearField("id")
     launches = [(each.instance_type, each.count) for each in reply.to_launch]
-    return {**vars(reply), "to_launch": launches, "to_terminate": terminations, "spare": spare}
+    decisions = {name: part for name, part in vars(reply).items() if name != "cluster_resources"}
+    return {**decisions, "to_launch": launches, "to_terminate": terminations, "spare": spare}
 
 
 def rays_answer(request):

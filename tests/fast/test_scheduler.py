@@ -10,6 +10,7 @@ from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingReque
 from ray.core.generated.instance_manager_pb2 import Instance
 
 from kuberay_provider.sidecar.fast import scheduler
+from kuberay_provider.sidecar.fast.full_nodes import without_full_nodes
 from kuberay_provider.sidecar.fast.scheduler import FastScheduler
 from tests.fast import builders, cases
 from tests.fast.builders import gang, instance, node_type, request, tasks
@@ -58,6 +59,18 @@ def test_the_fast_path_gives_rays_answer_and_leaves_the_request_alone(handed_to_
     assert len(handed_to_ray) < 0.15 * len(answers)
     for part in set(answers[0]) - {"to_ippr"}:
         assert sum(bool(answer[part]) for answer in answers) > 10, f"the cases hardly test {part}"
+
+
+def test_leaving_out_full_nodes_changes_no_decision():
+    asked = (cases.random_request(random.Random(seed)) for seed in range(4000))
+    shortened = [
+        each
+        for each in asked
+        if len(without_full_nodes(each).current_instances) < len(each.current_instances)
+    ]
+    assert len(shortened) > 50
+    for each in shortened:
+        assert decide(each) == rays_answer(each)
 
 
 def workers(size, status=Instance.RAY_RUNNING, **state):
@@ -137,6 +150,14 @@ def test_the_later_of_equal_pending_workers_are_spare():
     pending = [instance(number, WORKER, status) for number, status in enumerate(statuses)]
     asked = request([WORKER], pending, demand=[tasks(5, {"CPU": 1})])
     assert FastScheduler().decide(asked).spare == ["i2", "i3"]
+
+
+def test_a_full_node_still_decides_which_of_two_equal_types_comes_first():
+    other = node_type("other", WORKER.resources)
+    pending = [instance(n, kind, Instance.ALLOCATED) for n, kind in ((2, other), (3, WORKER))]
+    nodes = workers(2, used={"CPU": 4}) + pending
+    asked = request([WORKER, other], nodes, demand=[tasks(1, {"CPU": 1})])
+    assert decide(asked) == rays_answer(asked)
 
 
 def test_a_pending_head_is_never_spare():

@@ -1,8 +1,8 @@
 """Ray's scheduling decision, at a cost that grows no faster than the cluster.
 
-Ray's own `schedule` runs, with two parts exchanged: its context no longer copies the cluster for
-each step, and its search for the best node works on kinds of node. Whatever that search does not
-cover is decided again by Ray's. Either way the answer is Ray's.
+Ray's own `schedule` runs, without the full nodes and with two parts exchanged: its context does not
+copy the cluster for each step, and its search for the best node works on kinds of node. Whatever
+that search does not cover is decided again by Ray's. Either way the answer is Ray's.
 """
 
 import copy
@@ -20,6 +20,7 @@ from ray.core.generated.autoscaler_pb2 import ResourceRequest
 from ray.core.generated.instance_manager_pb2 import Instance, NodeKind
 
 from kuberay_provider.sidecar import compat
+from kuberay_provider.sidecar.fast.full_nodes import without_full_nodes
 from kuberay_provider.sidecar.fast.likeness import NotCovered
 from kuberay_provider.sidecar.fast.overriding import overrides_take_effect
 from kuberay_provider.sidecar.fast.pool import Pool, Round
@@ -39,7 +40,7 @@ class FastScheduler:
         try:
             if not compat.is_understood(request):
                 raise NotCovered("it has in-place resize, or an input of a newer Ray")
-            return _decide(_SearchByKind(), request)
+            return _decide(_SearchByKind(), without_full_nodes(request))
         except NotCovered as reason:
             logger.debug("Ray's own search decides this request: %s", reason)
             return _decide(_RaysSearch(), request)
@@ -69,6 +70,9 @@ class _Context(ResourceDemandScheduler.ScheduleContext):  # type: ignore[misc]
         # Ray's reply does not say where it placed what, so keep hold of the context, which does.
         request.context = super().from_schedule_request(request)
         return request.context
+
+    def get_cluster_resources(self) -> dict[str, float]:
+        return {}  # It would miss the full nodes. It feeds one message, which `Reporting` makes.
 
 
 class _PooledContext(_Context):

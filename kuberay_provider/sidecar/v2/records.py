@@ -19,6 +19,7 @@ from kuberay_provider.sidecar.v2.planner import PODLESS, Planner
 from kuberay_provider.sidecar.v2.shown import ShownState, node_type_of
 
 _ENDED = (Instance.TERMINATED, Instance.ALLOCATION_FAILED, Instance.TERMINATING)
+_HEAD, _WORKER = NodeKind.HEAD, NodeKind.WORKER  # slow to look up for each pod
 
 
 class Records:
@@ -67,5 +68,5 @@ class Records:
 
 
 def _as_instance(pod: Pod) -> CloudInstance:
-    kind = NodeKind.HEAD if pod.kind == HEAD else NodeKind.WORKER
+    kind = _HEAD if pod.kind == HEAD else _WORKER
     return CloudInstance(pod.name, node_type_of(pod), kind, pod.started_at is not None)
