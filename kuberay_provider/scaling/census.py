@@ -4,6 +4,7 @@ live    not terminating, not finished, and not condemned
 stuck   unnamed and still terminating well past its deadline: the operator counts it
 ending  unnamed, terminating or finished, and soon replaced by the operator
 condemned  named in workersToDelete, or in the same multi-host replica as such a pod
+incomplete  those of the live whose multi-host replica lacks a pod: the operator deletes them
 """
 
 from collections import defaultdict
@@ -24,6 +25,7 @@ class Census:
     condemned: Mapping[str, Pod]
     stuck: Mapping[str, Pod]
     ending: Mapping[str, Pod]
+    incomplete: frozenset[str]
 
     @property
     def owed(self) -> int:
@@ -86,9 +88,14 @@ def _count(group: Group, pods: Mapping[str, Pod], named: set[str], now: float) -
             stuck[name] = pod
         else:
             ending[name] = pod
-    if stuck and group.hosts > 1:
-        # What is left of a replica holds no place: the operator counts only complete ones.
-        for hosts in replicas_of(pods.values(), group):
-            if hosts[0].replica and len(hosts) < group.hosts:
-                ending.update({pod.name: stuck.pop(pod.name) for pod in hosts if pod.name in stuck})
-    return Census(group, live, {name: pods[name] for name in condemned}, stuck, ending)
+    parts = _parts_of_replicas(pods, group)
+    # What is left of a replica holds no place: the operator counts only complete ones.
+    ending.update({name: stuck.pop(name) for name in parts.intersection(stuck)})
+    going = {name: pods[name] for name in condemned}
+    return Census(group, live, going, stuck, ending, parts.intersection(live))
+
+
+def _parts_of_replicas(pods: Mapping[str, Pod], group: Group) -> frozenset[str]:
+    replicas = replicas_of(pods.values(), group) if group.hosts > 1 else ()
+    short = (hosts for hosts in replicas if hosts[0].replica and len(hosts) < group.hosts)
+    return frozenset(pod.name for hosts in short for pod in hosts)

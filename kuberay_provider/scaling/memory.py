@@ -38,7 +38,7 @@ def observe(
     appeared, started = [], []
     for name, pod in snapshot.pods.items() if snapshot.pods is not before.pods else ():
         earlier = before.pods.get(name)
-        if earlier is None:
+        if earlier is None and creations.is_progress(pod, census):
             appeared.append(pod)
         if pod.started_at is not None and (earlier is None or earlier.started_at is None):
             started.append(pod)

@@ -33,10 +33,13 @@ def plan(
         leaving = whole_replicas(intent.leaving, census.live, group)
         awaited = intent.awaited.get(name, 0)
 
-        unwanted = census.owed if name in intent.withdrawn else intent.cancelled.get(name, 0)
+        going, unwanted = leaving, intent.cancelled.get(name, 0)
         if first_read is None or first_read.replicas != group.replicas:
             unwanted = 0  # Either our own write has landed, or the promise is someone else's now.
-        replicas = _replicas(census, len(leaving), awaited, unwanted)
+        elif name in intent.withdrawn:
+            # A part of a replica would round up to a whole one, and keep it promised.
+            going, unwanted = leaving | census.incomplete, census.owed
+        replicas = _replicas(census, len(going), awaited, unwanted)
 
         # A name that is newer than the listing may belong to a pod that is newer too.
         absent = set(first_read.workers_to_delete if first_read else ()).difference(snapshot.pods)

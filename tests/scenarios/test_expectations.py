@@ -96,6 +96,24 @@ def test_a_worker_that_came_back_to_life_is_not_named_again(world):
     assert world.look() == ["a-0", "a-1"]
 
 
+def test_parts_of_replicas_that_come_and_go_are_no_progress(world):
+    world.start(group("a", 1, hosts=2))
+    world.iterate({"a": 2})
+    for attempt, world.skipped_s in enumerate((40, 80)):
+        world.add_pod("a", f"part-{attempt}", builders.pulling(), replica=f"try-{attempt}")
+        world.iterate({"a": 1})
+        world.delete_pod(f"part-{attempt}")
+        world.iterate({"a": 2})
+    world.add_pod("a", "last", builders.pulling(), replica="last-try")
+    world.skipped_s = 121
+    world.iterate()
+    assert (world.replicas, world.named) == ({"a": 1}, [])
+
+    world.add_pod("a", "late", builders.pulling(), replica="under-way")
+    with pytest.raises(NodeLaunchException):
+        world.iterate({"a": 1})
+
+
 def test_a_pod_that_vanishes_as_it_is_given_up_is_not_replaced(world):
     world.start(group("a", 3))
     world.look()

@@ -100,6 +100,7 @@ class Api:
             staying = sum(
                 not any(host.ending or host.name in names_in(new) for host in world.replica_of(pod))
                 for pod in world.workers(name)
+                if len(world.replica_of(pod)) == hosts  # The operator deletes the others anyway.
             )
             floor = min(staying, wanted_pods(old) - len(added))
             assert wanted_pods(new) >= floor, "an unnamed victim"

@@ -104,12 +104,17 @@ class World:
                 continue
             missing = wanted_pods(group) - sum(p.name not in going for p in self.workers(name))
             if missing >= hosts and name in self.over_quota:
+                if hosts > 1 and not going:  # There is room for a part of one replica.
+                    self._create(name, f"{name}-r{next(self._serial)}")
                 return
             for _ in range(missing // hosts):
                 replica = f"{name}-r{next(self._serial)}" if hosts > 1 else None
                 for _ in range(hosts):
-                    pod = f"{name}-{next(self._serial)}"
-                    self.pods[pod] = Pod(pod, name, replica=replica, wait=Wait(WaitReason.STARTING))
+                    self._create(name, replica)
+
+    def _create(self, group, replica):
+        name = f"{group}-{next(self._serial)}"
+        self.pods[name] = Pod(name, group, replica=replica, wait=Wait(WaitReason.STARTING))
 
     def delete(self, name):
         if not self.pods[name].terminating:

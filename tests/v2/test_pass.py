@@ -251,6 +251,18 @@ def test_the_report_of_a_quiet_cluster_changes_once_a_minute(story):
     assert len(reports) == 3
 
 
+def test_a_quota_that_admits_part_of_a_replica_holds_up_no_later_group(story):
+    story.world.group("m")["maxReplicas"] = 1
+    story.other_writer("reorder", "m", 0, racing=False)
+    story.world.over_quota.add("m")
+    story.submit("m", 2)
+    story.submit("a", 1)
+    for _ in range(10):
+        story.after(10)
+    assert story.replicas == {"a": 1}
+    assert [pod.group for pod in story.world.workers()] == ["a"]
+
+
 def test_a_stuck_pod_costs_requested_resources_only_its_own_place(story):
     story.world.group("b")["maxReplicas"] = 0
     story.reserve("requested", 4)
