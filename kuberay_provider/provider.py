@@ -48,6 +48,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         self._nodes: Mapping[str, Pod] = {}
         self._hidden: set[str] = set()
         self._asks: list[asks.Ask] = []
+        self._terminated: set[str] = set()  # since the last write
         self._adapted = False
         self._safe = False
         self._last_listing_s = 0.0
@@ -97,6 +98,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         with self._lock:
             self._current_view()
             self._scaler.give_up([self._nodes[name] for name in node_ids if name in self._nodes])
+            self._terminated.update(node_ids)
 
     def is_running(self, node_id: str) -> bool:
         return node_id in self._nodes and self._nodes[node_id].running
@@ -138,7 +140,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         return self.view
 
     def _start_v1_iteration(self, serving: Collection[str] = ()) -> None:
-        self._asks, self._safe = [], False
+        self._asks, self._terminated, self._safe = [], set(), False
         started_at = self._scaler.clock()
         try:
             self.view = self._scaler.look(serving=serving)
@@ -158,7 +160,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         before, self.view = self.view, self._scaler.look()
         pods = self.view.snapshot.pods
         if before and before.cluster.uid != self.view.cluster.uid:
-            self._asks = []
+            self._asks, self._terminated = [], set()
         # v2 would take a pod that comes back for a new machine, and later remove it undrained.
         self._hidden = {name for name, pod in pods.items() if pod.ending or name in self._hidden}
         nodes = {name: pod for name, pod in pods.items() if name not in self._hidden}
@@ -168,8 +170,11 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         self._commit()
 
     def _commit(self) -> None:
+        # Under v2 a pod may have restarted since Ray gave it up. Sparing it would not save it: Ray
+        # ignores its new node, and minutes later terminates it again, undrained.
+        leaving, self._terminated = frozenset(self._terminated), set()
         try:
-            self._scaler.commit(Intent(awaited=asks.awaited(self._asks)))
+            self._scaler.commit(Intent(asks.awaited(self._asks), leaving))
         except ApiError as error:
             # Nothing is lost: v1 asks again, and deletions and v2's asks are remembered.
             if not error.passing:

@@ -76,6 +76,14 @@ def test_a_node_is_shown_until_its_pod_terminates(world):
     assert ray.look() == ["a-1"]
 
 
+def test_a_pod_that_restarts_before_the_write_is_still_named(world):
+    ray = adapted(world, group("a", 2))
+    ray.iterate(terminate=["a-0"])
+    world.set_status("a-0", builders.running(restarts=1))
+    ray.look()
+    assert (world.replicas, world.named) == ({"a": 1}, ["a-0"])
+
+
 def test_a_launch_that_cannot_happen_fails_towards_ray(world):
     ray = adapted(world, group("a", 0, suspend=True), group("b", 0))
     errors = ray.iterate({"a": 3, "b": 1})
