@@ -7,6 +7,7 @@ refused at once and the supervisor can import this module.
 
 import inspect
 import logging
+import os
 import signal
 import threading
 import traceback
@@ -52,8 +53,18 @@ def run_autoscaler(launch: Launch, link: Link) -> None:
         link.send(_run(launch, link))
     except ProviderError as error:
         link.send(Ended(Cause.REFUSED, str(error)))
-    except Exception:
-        link.send(Ended(Cause.FAULT, f"the autoscaler crashed.\n{traceback.format_exc().strip()}"))
+    except Exception as error:
+        crash = Ended(Cause.FAULT, f"the autoscaler crashed.\n{traceback.format_exc().strip()}")
+        link.send(_bad_variable(error) or crash)
+
+
+def _bad_variable(error: Exception) -> Ended | None:
+    """Ray turns its variables into numbers as it is imported, and names only the value."""
+    for name, value in os.environ.items():
+        is_rays = name.startswith(("AUTOSCALER_", "RAY_AUTOSCALER_"))
+        if is_rays and isinstance(error, ValueError) and str(error).endswith(f": {value!r}"):
+            return Ended(Cause.REFUSED, f"{name} is {value!r}: use a whole number")
+    return None
 
 
 def _run(launch: Launch, link: Link) -> Ended:

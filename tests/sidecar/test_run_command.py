@@ -72,6 +72,13 @@ def test_by_hand_bad_credentials_get_one_line(run, api_server, tmp_path):
         assert_refused(sidecar, "does not accept our credentials")
 
 
+@pytest.mark.parametrize("variable", ["AUTOSCALER_UPDATE_INTERVAL_S", "AUTOSCALER_METRIC_PORT"])
+def test_by_hand_a_bad_variable_of_rays_gets_one_line(run, cluster, variable):
+    flags = ("--cluster-name", "demo", "--gcs-address", "127.0.0.1:1")
+    with run(*flags, PYTHONPATH="", **{variable: "fast"}) as sidecar:  # with the real Ray
+        assert_refused(sidecar, f"{variable} is 'fast': use a whole number")
+
+
 def test_in_the_pod_a_missing_cluster_is_waited_for(run, admin, namespace):
     with run("--log-format", "json", **IN_POD) as sidecar:
         sidecar.says("RayCluster 'demo' not found")
