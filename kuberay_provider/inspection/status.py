@@ -125,7 +125,7 @@ def _head_ready(head: Pod | None) -> Condition:
     if head is None:
         return Condition("HeadReady", False, "there is no head pod")
     if head.ending:
-        state = "is terminating" if head.terminating else "has ended"
+        state = "is terminating" if head.terminating else f"has ended: {head.why_finished}"
         return Condition("HeadReady", False, f"{head.name} {state}")
     message = f"{head.name} is {head.wait}" if head.wait else head.name
     return Condition("HeadReady", head.running, message)
@@ -159,8 +159,17 @@ def _group_conditions(cluster: RayCluster, census: Mapping[str, Census]) -> Iter
             "AtMaximum": group.clamp(group.replicas) >= group.max_replicas
             and f"maxReplicas is {group.max_replicas}",
             "StuckTerminating": bool(counted.stuck) and stuck,
+            "PodsEnded": _ended(counted),
         }
         yield from (Condition(kind, True, text, name) for kind, text in messages.items() if text)
+
+
+def _ended(census: Census) -> str:
+    ended = [pod for pod in census.ending.values() if pod.finished]
+    if not ended:
+        return ""
+    newest = max(ended, key=lambda pod: pod.created_at)
+    return f"{len(ended)} to be replaced, such as {newest.name} ({newest.why_finished})"
 
 
 def _reported_conditions(explanation: Explanation, now: float) -> Iterator[Condition]:

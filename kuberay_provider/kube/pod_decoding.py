@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from kuberay_provider.kube.pod_schema import ContainerStatus, Labels, PodJson
-from kuberay_provider.kube.pod_waits import sidecar_fault, why_waiting
+from kuberay_provider.kube.pod_waits import sidecar_fault, why_finished, why_waiting
 from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KEEP_ANNOTATION, KIND_LABEL, WORKER, Pod
 
 _KINDS = {HEAD: HEAD, WORKER: WORKER}
@@ -49,6 +49,7 @@ def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
         created_at=created_at,
         deletion_deadline=deadline.timestamp() if deadline else None,
         finished=finished,
+        why_finished=why_finished(fields, ray) if finished else "",
         started_at=started_at,
         restarts=ray.restart_count if ray else 0,
         wait=None if finished or started_at is not None else why_waiting(fields, ray),

@@ -66,6 +66,8 @@ class Condition(Fields, frozen=True):
 
 class PodStatus(Fields, frozen=True):
     phase: str = ""
+    reason: str = ""
+    message: str = ""
     pod_ip: str | None = msgspec.field(default=None, name="podIP")
     container_statuses: tuple[ContainerStatus, ...] | None = None
     # Decoded only for the few pods that wait.

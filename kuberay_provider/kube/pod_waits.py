@@ -43,6 +43,12 @@ def why_waiting(pod: PodJson, ray: ContainerStatus | None) -> Wait:
     return _before_scheduling(pod) or _on_its_node(pod, ray)
 
 
+def why_finished(pod: PodJson, ray: ContainerStatus | None) -> str:
+    ended = ray.state.terminated if ray else None
+    words = ": ".join(filter(None, (pod.status.reason, pod.status.message)))
+    return one_line(words or (_exit(ended) if ended else pod.status.phase))
+
+
 def sidecar_fault(head: PodJson) -> str | None:
     for container in head.status.container_statuses or ():
         if container.name == _SIDECAR_CONTAINER:

@@ -47,6 +47,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     created_at: float = 0.0
     deletion_deadline: float | None = None
     finished: bool = False  # Failed, Succeeded, or Ray's container ended and will not restart
+    why_finished: str = ""  # in the kubelet's words
     started_at: float | None = None  # set while Ray's container runs
     restarts: int = 0  # of Ray's container
     wait: Wait | None = None  # set while Ray's container has yet to run, or to run again

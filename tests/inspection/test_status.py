@@ -132,6 +132,20 @@ def test_an_old_report_is_not_passed_off_as_current(stage, gcs, age, silent):
     assert (("SidecarSilent", None) in conditions) == silent
 
 
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        ({"phase": "Failed", "reason": "Evicted", "message": "no\ndisk"}, "Evicted: no disk"),
+        (builders.failed(exit_code=137), "exit code 137"),
+        ({"phase": "Succeeded"}, "Succeeded"),
+    ],
+)
+def test_a_pod_that_ended_is_explained_in_the_kubelets_words(stage, status, words):
+    stage.cluster(worker_group("a", replicas=1))
+    stage.pod("a", "p", status)
+    assert f"p ({words}" in holding(stage.json("status"))["PodsEnded", "a"]
+
+
 def test_many_different_messages_make_few_lines(stage):
     stage.cluster(worker_group("a", replicas=8))
     for number in range(8):
