@@ -14,6 +14,8 @@ import yaml
 from kuberay_provider.kube.credentials import RELOAD_S, Credentials, CredentialsError
 from kuberay_provider.kube.text import one_line
 
+_IMPERSONATION = ("as", "as-groups", "as-uid", "as-user-extra")
+
 
 class Kubeconfig:
     """Loads one context of `paths`, a list such as KUBECONFIG holds."""
@@ -31,6 +33,8 @@ class Kubeconfig:
             return self._load(kube_config)
         except CredentialsError:
             raise
+        except (UnicodeDecodeError, yaml.reader.ReaderError):
+            raise self._error("it is not UTF-8 text", "save it as UTF-8") from None
         except yaml.YAMLError as error:
             # Its own message quotes the line, which may hold a token.
             mark = getattr(error, "problem_mark", None)
@@ -48,6 +52,7 @@ class Kubeconfig:
         # Chosen once, so that `kubectl config use-context` cannot move us to another cluster.
         self._context = self._choose_context(files)
         loader = kube_config.KubeConfigLoader(files.config, self._context, config_base_path=None)
+        self._check_user(files, loader.current_context["context"].get("user"))
         found = SimpleNamespace(api_key={})
         with _logged_errors(kube_config.__file__) as plugin_errors:
             loader.load_and_set(found)
@@ -71,6 +76,16 @@ class Kubeconfig:
             why = f"it has no context {context!r}" if context else "it has no current context"
             raise self._error(why, f"pass --context with one of {one_line(known)}")
         return str(context)
+
+    def _check_user(self, files: Any, name: str | None) -> None:
+        """The library goes on as nobody without the user, and with full rights despite `as`."""
+        users = {entry["name"]: entry.value.get("user") for entry in files.config.value["users"]}
+        if name and name not in users:
+            why = f"context {self._context!r} names the user {name!r}, which is not among its users"
+            raise self._error(why, "add that user, or log in again")
+        if key := next(filter((users.get(name) or {}).get, _IMPERSONATION), None):
+            why = f"user {name!r} sets {key!r}, and impersonation is not supported"
+            raise self._error(why, "pass --context with one whose user has its own credentials")
 
     def _credentials(self, found: dict[str, Any], namespace: str, good_for_s: float) -> Credentials:
         server = found.get("host", "")

@@ -5,6 +5,7 @@ for other servers. Redirects are not followed, so a token goes nowhere else.
 """
 
 import ipaddress
+import logging
 import socket
 import threading
 import time
@@ -18,6 +19,8 @@ import urllib3
 from kuberay_provider import __version__
 from kuberay_provider.kube.credentials import Credentials, CredentialsError, LoadCredentials
 from kuberay_provider.kube.errors import unreachable
+
+logger = logging.getLogger(__name__)
 
 CONNECT_TIMEOUT_S = 5.0
 _CHUNK_BYTES = 1 << 18
@@ -93,6 +96,13 @@ class Transport:
         self._loading = threading.Lock()
         self._adapter = requests.adapters.HTTPAdapter()
         self._adopt(load())
+        if not self.credentials.verify:
+            # Said once, in place of urllib3's warning on each request.
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+            logger.warning(
+                "insecure-skip-tls-verify is set, so the certificate of %s is not checked",
+                self.credentials.server,
+            )
 
     def send(
         self,

@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pytest
 import yaml
+from urllib3.exceptions import InsecureRequestWarning
 
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.kube import ApiClient, connect, credentials
@@ -219,6 +221,10 @@ def test_certificates_may_be_inline(tmp_path, sent):
         ("user:\n", "user: [\n", "bad YAML at line"),
         ("clusters:", "clusters: 3\nothers:", "shape"),
         ("cluster: main", "cluster: other", "name other"),
+        ("user: main", "user: other", "names the user 'other'"),
+        ("users:", "others:", "names the user 'main'"),
+        ("token:", "as: nobody\n    token:", "sets 'as', and impersonation"),
+        ("token:", "as-groups: [few]\n    token:", "sets 'as-groups'"),
         ("current-context: main", "", "no current context"),
         ("https://", "", "not an http"),
         ("server:", "certificate-authority: gone.pem\n    server:", "gone.pem"),
@@ -229,6 +235,29 @@ def test_a_broken_kubeconfig_is_one_line_without_its_token(tmp_path, old, new, c
     path = Path(kubeconfig(tmp_path / "config", user={"token": TOKEN}))
     path.write_text(path.read_text().replace(old, new))
     assert cause in refusal(kubeconfig=str(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_kubeconfig_in_another_encoding_is_told_so(tmp_path, encoding):
+    path = Path(kubeconfig(tmp_path / "config"))
+    path.write_text(path.read_text(), encoding)
+    assert "save it as UTF-8" in refusal(kubeconfig=str(path))
+
+
+def test_a_context_needs_no_user(tmp_path, sent):
+    path = Path(kubeconfig(tmp_path / "config"))
+    path.write_text(path.read_text().replace("user: main", "user: ''"))
+    assert "Authorization" not in sent(connect(kubeconfig=str(path))).headers
+
+
+def test_skipping_verification_is_one_plain_line(tmp_path, caplog):
+    path = kubeconfig(tmp_path / "config", **{"insecure-skip-tls-verify": True})
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always", InsecureRequestWarning)
+        connect(kubeconfig=path)
+        warnings.warn("as on each request", InsecureRequestWarning, stacklevel=1)
+    (line,) = caplog.messages
+    assert "is not checked" in line and not shown
 
 
 def test_a_pod_imports_neither_kubernetes_nor_ray(account):
