@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from kuberay_provider.sandbox.admin import AdminError
-from tests.manifests.files import ROOT, cluster_spec, enabled, kuberay_samples, removed
+from tests.manifests.files import CLUSTER, ROOT, cluster_spec, enabled, kuberay_samples, removed
 
 EXAMPLE = ROOT / "config/raycluster.yaml"
 STRICT = {"fieldValidation": "Strict", "dryRun": "All"}
@@ -26,6 +26,16 @@ def test_the_server_keeps_every_field(admin, namespace, path, route):
     served = admin.create("rayclusters", namespace, cluster, **STRICT)
     assert served["spec"]["autoscalerOptions"] == cluster["spec"]["autoscalerOptions"]
     assert "kuberay-provider" not in str(as_raycluster(removed(yaml.safe_dump(served)))["spec"])
+
+
+@pytest.mark.skipif(not os.environ.get("KUBERAY_CRD"), reason="needs the CRD's v1alpha1")
+def test_the_server_keeps_every_field_of_v1alpha1(admin, namespace):
+    text = CLUSTER.replace("ray.io/v1", "ray.io/v1alpha1")
+    cluster = yaml.safe_load(enabled(text))
+    del cluster["spec"]["workerGroupSpecs"][0]["labels"]  # new in v1
+    path = f"/apis/ray.io/v1alpha1/namespaces/{namespace}/rayclusters"
+    served = admin.request("POST", path, cluster, STRICT)
+    assert served["spec"]["autoscalerOptions"] == cluster["spec"]["autoscalerOptions"]
 
 
 @pytest.mark.skipif(not os.environ.get("KUBERAY_CRD"), reason="our own CRD takes any field")

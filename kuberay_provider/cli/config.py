@@ -9,6 +9,7 @@ from kuberay_provider.cli.options import (
     read_cluster,
     warn,
 )
+from kuberay_provider.cli.output import write
 from kuberay_provider.settings import Settings
 
 
@@ -39,4 +40,4 @@ def command(
                     f"group {name!r} has {amount:g} of {resource!r}, rounded up here because "
                     "Ray's config holds no fractions: the v2 sidecar keeps them"
                 )
-    click.echo(yaml.safe_dump(autoscaler_config(cluster, types), sort_keys=False), nl=False)
+    write(yaml.safe_dump(autoscaler_config(cluster, types), sort_keys=False))

@@ -12,11 +12,16 @@ from kuberay_provider.cli.options import (
     read_cluster,
     warn,
 )
+from kuberay_provider.cli.output import write
 from kuberay_provider.settings import Settings
 
 if TYPE_CHECKING:
     from kuberay_provider.manifests.source import Source
 
+_NO_ARGS = (
+    "ray.io/v1alpha1 has no autoscalerOptions.args, so the sidecar is started through BASH_ENV, "
+    "as with --via-env"
+)
 _NEW_HEAD = (
     "this takes effect only in a new head pod, and replacing the head ends running jobs "
     "unless the GCS is fault tolerant; a RayService builds a second cluster for it"
@@ -60,13 +65,15 @@ def command(
         raise click.UsageError("Pass --image with an image name, such as my-team/provider:1.")
     warnings: list[str] = []
 
-    def switch(head: Head) -> Head:
+    def switch(head: Head, has_args: bool) -> Head:
         if remove:
-            switched = switch_out(head)
+            switched, notes = switch_out(head)
         else:
-            switched, notes = switch_in(head, str(image), via_env=via_env)
-            warnings.extend(notes)
+            switched, notes = switch_in(head, str(image), via_env=via_env or not has_args)
+        warnings.extend(notes)
         if switched != head:
+            if not (remove or via_env or has_args):
+                warnings.append(_NO_ARGS)
             warnings.append(_NEW_HEAD)
         return switched
 
@@ -76,7 +83,7 @@ def command(
         source = _live(cluster_name, namespace, settings) if file is None else read_source(file)
         switch_source = switch_values if output == "helm" else switch_manifest
         result = switch_source(source, switch, cluster_name, namespace)
-    click.echo(result.to_utf8(), nl=False)
+    write(result.to_utf8())
     for message in dict.fromkeys(warnings):
         warn(message)
 

@@ -15,11 +15,20 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+
+def _one_file(ctx: click.Context, _: click.Parameter, files: tuple[str, ...]) -> str | None:
+    if len(files) > 1:
+        raise click.UsageError("Pass -f once: to read several files, join them with '---'.", ctx)
+    return files[0] if files else None
+
+
 file_option = click.option(
     "-f",
     "--filename",
     "file",
     metavar="FILE|-",
+    multiple=True,  # or click would keep the last in silence
+    callback=_one_file,
     help="A manifest with a RayCluster, RayJob or RayService; - is standard input.",
 )
 

@@ -1,8 +1,12 @@
 """Output as text or as JSON. Text has colour only on a terminal, and never under NO_COLOR."""
 
 import os
+import sys
+from contextlib import suppress
 
 import click
+
+from kuberay_provider.errors import ProviderError
 
 output_option = click.option(
     "-o",
@@ -14,11 +18,24 @@ output_option = click.option(
 )
 
 
+def write(content: str | bytes) -> None:
+    try:
+        click.echo(content, nl=False, color=False if os.environ.get("NO_COLOR") else None)
+    except BrokenPipeError:
+        raise  # click ends quietly, as `| head` expects
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try again at exit, and report that too
+        raise ProviderError(
+            f"cannot write the output ({error.strerror}): send it elsewhere"
+        ) from None
+
+
 def echo_text(text: str) -> None:
-    click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+    write(text + "\n")
 
 
 def echo_json(value: object, *, indent: bool = True) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2 if indent else -1))
+    write(msgspec.json.format(msgspec.json.encode(value), indent=2 if indent else -1) + b"\n")

@@ -16,12 +16,12 @@ OWNER_KIND_LABEL = "ray.io/originated-from-crd"
 def described_cluster(
     client: ApiClient, file: str, name: str | None, namespace: str | None
 ) -> ClusterApi:
-    """The file's RayCluster, or the one that the operator made for its RayJob or RayService."""
+    """The file's RayCluster, or the one that its RayJob or RayService borrows or was given."""
     source = read_source(file)
     found = only(source, choose(source, parse(source), name, namespace))
     namespace = found.namespace or namespace or client.default_namespace
-    clusters = ClusterApi(client, namespace, found.name)
-    if found.kind == "RayCluster":
+    clusters = ClusterApi(client, namespace, found.borrowed or found.name)
+    if found.kind == "RayCluster" or found.borrowed:
         return clusters
     selector = f"{OWNER_NAME_LABEL}={clusters.name},{OWNER_KIND_LABEL}={found.kind}"
     reply = client.request("GET", rayclusters_path(namespace), params={"labelSelector": selector})

@@ -7,7 +7,14 @@ from typing import Any
 
 from kuberay_provider.manifests.nodes import Node, Sequence, is_null, text_of
 from kuberay_provider.manifests.parsing import HELM_ACTION, parse
-from kuberay_provider.manifests.schema import CLUSTER_SPEC, METADATA, STATUS, conform
+from kuberay_provider.manifests.schema import (
+    CLUSTER_SPEC,
+    METADATA,
+    STATUS,
+    Object,
+    conform,
+    refuse_misplaced,
+)
 from kuberay_provider.manifests.source import Source, read_source
 
 _SPEC_PATHS = {
@@ -44,6 +51,15 @@ class Found:
     def namespace(self) -> str:
         return text_of(_at(self.node, "metadata", "namespace"))
 
+    @property
+    def api_version(self) -> str:
+        return text_of(_at(self.node, "apiVersion"))
+
+    @property
+    def borrowed(self) -> str:
+        """The name of the RayCluster that a RayJob's clusterSelector picks, if any."""
+        return text_of(_at(self.node, "spec", "clusterSelector", "ray.io/cluster"))
+
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
@@ -70,6 +86,8 @@ def choose(
         raise source.error(
             f"no RayCluster, RayJob or RayService of ray.io here{others}: pass a file that has one"
         )
+    for found in everything:
+        _refuse_placeholders(source, found.node)
     chosen = [
         found
         for found in everything
@@ -97,6 +115,7 @@ def only(source: Source, chosen: list[Found]) -> Found:
 
 def as_raycluster(source: Source, found: Found, namespace: str | None = None) -> dict[str, Any]:
     """A RayJob or RayService gives its own name: the operator adds a random suffix to that."""
+    _refuse_misplaced_around_spec(source, found)
     metadata, spec_path = _at(found.node, "metadata"), ".".join(_SPEC_PATHS[found.kind])
     checked = conform(source, metadata, METADATA, "metadata") if metadata else {}
     if not found.name:
@@ -131,6 +150,26 @@ def find(nodes: list[Node], path: tuple[str | int, ...] = ()) -> Iterator[Found]
             yield from find(items.children, (*path, index, "items"))
         elif kind in _SPEC_PATHS and (not version or version.startswith("ray.io/")):
             yield Found(kind, node, (*path, index))
+
+
+def _refuse_placeholders(source: Source, node: Node) -> None:
+    if HELM_ACTION.search(text_of(node)):
+        raise source.template_error(node.start)
+    node = node.resolved()
+    # Annotations carry templates for other tools.
+    fields = [child for key, child in node.fields().items() if key != "annotations"]
+    for child in node.children if isinstance(node, Sequence) else fields:
+        _refuse_placeholders(source, child)
+
+
+def _refuse_misplaced_around_spec(source: Source, found: Found) -> None:
+    shape = CLUSTER_SPEC
+    if found.kind != "RayCluster":
+        shape = Object({_SPEC_PATHS[found.kind][-1]: CLUSTER_SPEC}, unread=("suspend",))
+        if spec := _at(found.node, "spec"):
+            refuse_misplaced(source, spec, shape, "spec")
+    document = Object({"metadata": METADATA, "spec": shape})
+    refuse_misplaced(source, found.node, document, f"the {found.kind}")
 
 
 def _at(node: Node, *keys: str) -> Node | None:

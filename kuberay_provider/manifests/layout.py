@@ -4,6 +4,7 @@ Deleting what was appended gives back the same bytes.
 """
 
 import json
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -12,6 +13,9 @@ from kuberay_provider.manifests.nodes import Collection, Map, Node
 from kuberay_provider.manifests.source import LINE_BREAK
 
 _NO_FOLDING = 2**30
+_COMMENT = re.compile(r"[ \t]+(?=#)")
+# What follows a key whose value is absent or starts on a later line.
+_REST_OF_KEY_LINE = re.compile(r"(?:[ \t]+[&!]\S+)*([ \t]+#[^\r\n]*|[ \t]*(?=[\r\n]))")
 
 
 class Edit(NamedTuple):
@@ -54,13 +58,15 @@ class Layout:
         return Edit(end, end, ", " + json.dumps(addition, ensure_ascii=False)[1:-1])
 
     def delete(self, parent: Collection, index: int) -> Edit:
-        """Delete one entry or item of several."""
+        """Delete one entry or item of several, but not a comment at its end."""
         spans = self._spans(parent)
         start, end = spans[index]
         if index == 0 and (parent.flow or self._margin(start).strip()):
             return Edit(start, spans[1][0], "")
         if parent.flow:
             return Edit(spans[index - 1][1], end, "")
+        if gap := _COMMENT.match(self.text, end):
+            return Edit(start, gap.end(), "")
         start -= self._column(start)
         start -= 2 if self.text.endswith("\r\n", 0, start) else 1
         return Edit(max(start, 0), self._line_end(end), "")
@@ -70,12 +76,28 @@ class Layout:
         end = max(self.end_of(node), start)
         if parent.flow:
             return Edit(node.start, end, json.dumps(value, ensure_ascii=False))
+        comment = ""
+        if rest := _REST_OF_KEY_LINE.match(self.text, start):
+            comment, end = rest[1], max(end, rest.end())
         if value and isinstance(value, dict | list):
-            margin = " " * (self._column(key.start) + 2)
-            return Edit(start, end, self._lines(to_yaml(value), margin))
-        return Edit(
-            start, end, "" if value is None else f" {json.dumps(value, ensure_ascii=False)}"
-        )
+            line_end = self._line_end(end)
+            lines = self._lines(to_yaml(value), " " * (self._column(key.start) + 2))
+            return Edit(start, line_end, comment + self.text[end:line_end] + lines)
+        spelled = "" if value is None else f" {json.dumps(value, ensure_ascii=False)}"
+        return Edit(start, end, spelled + comment)
+
+    def fill(self, empty: Node | None, value: dict[str, Any]) -> Edit:
+        """Write into an empty document, or into a file that has none."""
+        start, end = (empty.start, empty.end) if empty else (len(self.text), len(self.text))
+        lines = self._lines(to_yaml(value), "")
+        if self._column(start):
+            return Edit(start, end, lines)
+        return Edit(start, end, lines.removeprefix(self._newline) + self._newline)
+
+    def clear(self, document: Node) -> Edit:
+        end = self.end_of(document)
+        line_break = LINE_BREAK.match(self.text, end)
+        return Edit(document.start, line_break.end() if line_break else end, "")
 
     def end_of(self, node: Node) -> int:
         """A block scalar's own end lies past the blank lines that follow it."""

@@ -21,6 +21,7 @@ MAX_CHARACTERS = 20_000_000
 # Only Helm's own objects: Vault annotations and alert rules rightly hold other templates.
 HELM_ACTION = re.compile(r"\{\{[^{}\n]{0,200}\.(Values|Release|Chart)\b")
 _TOO_DEEP = f"nesting is deeper than {MAX_DEPTH} levels: pass only the Ray manifest"
+_TOO_MANY = f"it has over {MAX_VALUES:,} values: pass only the Ray manifest"
 _TOO_LARGE = (
     f"with aliases expanded it is over {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters: "
     "pass only the Ray manifest"
@@ -47,6 +48,7 @@ class _Builder:
         # Each anchor's node, then its values, characters and height once expanded.
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}
         self._values = self._characters = 0
+        self._has_aliases = False
 
     def scalar(self, node: Scalar, anchor: str | None = None) -> None:
         self._add(node, 1, len(node.text), 0)
@@ -57,6 +59,7 @@ class _Builder:
         if anchor not in self._anchors:
             message = f"the alias *{anchor:.80} follows no complete &{anchor:.80}: define it first"
             raise self._source.error(message, start)
+        self._has_aliases = True
         target, values, characters, height = self._anchors[anchor]
         self._add(Alias(start, end, target), values, characters, height)
         self._make_room_for(height)
@@ -85,7 +88,7 @@ class _Builder:
         if len(self._open) + height > MAX_DEPTH:
             raise self._source.error(_TOO_DEEP, node.start)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            raise self._source.error(_TOO_LARGE, node.start)
+            raise self._source.error(_TOO_LARGE if self._has_aliases else _TOO_MANY, node.start)
         (self._open[-1].node.children if self._open else self.documents).append(node)
 
     def _make_room_for(self, child_height: int) -> None:

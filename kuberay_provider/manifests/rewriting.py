@@ -17,7 +17,7 @@ from kuberay_provider.manifests.parsing import parse
 from kuberay_provider.manifests.source import ManifestError, Source
 
 _MAX_ROUNDS = 20
-_SAFE_IN_ANY_QUOTES = re.compile(r"[\w$(){}/.:@ -]*")
+_SAFE_IN_ANY_QUOTES = re.compile(r"[\w$(){}/.:@~ -]*")
 
 
 def rewrite(source: Source, documents: list[Node], wanted: Mapping[int, Any]) -> Source:
@@ -84,7 +84,10 @@ def _map_edits(layout: Layout, node: Map, wanted: dict[str, Any]) -> Iterator[Ed
 def _sequence_edits(layout: Layout, node: Sequence, wanted: list[Any]) -> Iterator[Edit]:
     current = node.value()
     if len(wanted) < len(current):
-        yield layout.delete(node, _shared(current, wanted))
+        first = _shared(current, wanted)
+        # Items that change do so in place, beside their comments.
+        is_dropped = first == len(wanted) or wanted[first] in current[first:]
+        yield layout.delete(node, first if is_dropped else len(current) - 1)
         return
     for item, old, new in zip(node.children, current, wanted, strict=False):
         if old != new:
@@ -100,7 +103,9 @@ def _word_edits(text: str, node: Scalar, wanted: str) -> Iterator[Edit]:
     after = _shared(old[before:][::-1], new[before:][::-1])
     gone, come = ("".join(words[before : len(words) - after]) for words in (old, new))
     spelled = text[node.start : node.end]
-    if gone and spelled.count(gone) == 1 and _SAFE_IN_ANY_QUOTES.fullmatch(come):
+    is_literal = spelled.startswith("|") and "\n" not in gone + come
+    is_safe = is_literal or _SAFE_IN_ANY_QUOTES.fullmatch(gone + come)
+    if gone and spelled.count(gone) == 1 and is_safe:
         start = node.start + spelled.index(gone)
         yield Edit(start, start + len(gone), come)
 

@@ -2,7 +2,8 @@
 
 A number where a string belongs keeps its spelling, so that `2.50` stays "2.50". A null is an
 absent field. Other fields pass unchecked, since newer CRDs add some, unless one is a near miss of
-a field that we read: ignoring `maxReplica: 4` would mean no maximum at all.
+a field that we read, in spelling or by one level of indentation: ignoring `maxReplica: 4` would
+mean no maximum at all.
 """
 
 import difflib
@@ -11,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kuberay_provider.manifests.nodes import Map, Node, Scalar, Sequence, is_null, text_of
-from kuberay_provider.manifests.parsing import HELM_ACTION
 from kuberay_provider.manifests.source import ManifestError, Source
 from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS
 
@@ -23,6 +23,7 @@ class Object:
     fields: dict[str, Any]
     required: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
+    unread: tuple[str, ...] = ()  # valid here, though we read a namesake one level away
 
 
 # A shape is an Object, [shape] for a list, {str: shape} for a map, a tuple of choices, or a type.
@@ -39,6 +40,7 @@ _POD = Object(
         "volumes": _NAMED,
     },
     required=("containers",),
+    unread=("resources",),
 )
 _ANY_GROUP = {
     "rayStartParams": _STRINGS,
@@ -107,15 +109,15 @@ HELM_HEAD = Object(
         "autoscalerOptions": _AUTOSCALER_OPTIONS,
         "initContainers": _POD.fields["initContainers"],
         "volumes": _NAMED,
-    }
+    },
+    unread=("command", "args", "volumeMounts"),
 )
+_USUAL_LIMITS = ("cpu", "memory", "nvidia.com/gpu")
 
 
 def conform(source: Source, node: Node, shape: Any, path: str) -> Any:
     """The value of `node`, which stands at `path`, in the given shape."""
     found = node.resolved()
-    if isinstance(found, Scalar) and ".annotations" not in path and HELM_ACTION.search(found.text):
-        raise source.template_error(node.start)
     if isinstance(shape, Object | dict):
         if not isinstance(found, Map):
             raise _misfit(source, node, path, "a mapping of keys to values")
@@ -130,6 +132,48 @@ def conform(source: Source, node: Node, shape: Any, path: str) -> Any:
         items = enumerate(found.children)
         return [conform(source, item, shape[0], f"{path}[{index}]") for index, item in items]
     return _scalar(source, node, shape, path)
+
+
+def refuse_misplaced(source: Source, node: Node, shape: Object, path: str) -> None:
+    """Refuse a field of `shape` that stands one level too deep, or a child's that stands here."""
+    for name, item in node.fields().items():
+        if name not in shape.fields and name not in shape.unread and (home := _home(shape, name)):
+            message = f"{path} has {name!r}, which belongs under {home}: check its indentation"
+            raise source.error(message, item.start)
+        found = item.resolved()
+        for child in found.children if isinstance(found, Sequence) else [found]:
+            for key, stray in child.fields().items():
+                if key in shape.fields and not _may_hold(shape, name, key):
+                    message = f"{key!r} is under {name:.80}, but belongs directly in {path}"
+                    raise source.error(f"{message}: check its indentation", stray.start)
+
+
+def _inner(shape: Object, name: str) -> Any:
+    """The shape of a field, or of its items."""
+    inner = shape.fields.get(name)
+    return inner[0] if isinstance(inner, list) else inner
+
+
+def _home(shape: Object, key: str) -> str | None:
+    """The field of `shape` under which we read `key`."""
+    if "limits" in shape.fields and key in _USUAL_LIMITS:
+        return "limits"
+    for name in shape.fields:
+        inner = _inner(shape, name)
+        if isinstance(inner, Object) and key in inner.fields and key != "name":  # most have a name
+            return name
+    return None
+
+
+def _may_hold(shape: Object, name: str, key: str) -> bool:
+    """Whether `key`, a field of `shape`, is also valid under its neighbour `name`."""
+    inner = _inner(shape, name)
+    if isinstance(inner, Object):
+        return key in inner.fields or key in inner.unread
+    if name == "rayStartParams":
+        return key in ("resources", "labels")
+    # A map takes any key. What we do not read may well have a plain word such as `resources`.
+    return inner is not None or key.islower()
 
 
 def _scalar(source: Source, node: Node, shape: Any, path: str) -> Any:
@@ -160,6 +204,7 @@ def _object(source: Source, node: Map, shape: Object, path: str) -> dict[str, An
         raise source.error(
             f"{path} has over {_MAX_FIELDS} fields: check its indentation", node.start
         )
+    refuse_misplaced(source, node, shape, path)
     absent = {name.lower(): name for name in shape.fields if name not in present}
     result = {}
     for name, item in present.items():

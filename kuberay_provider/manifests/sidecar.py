@@ -6,80 +6,86 @@ after the manifest has been through the API server or another formatter.
 """
 
 import json
-import re
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 from kuberay_provider.errors import ProviderError
+from kuberay_provider.manifests.commands import (
+    HOME,
+    KEYS,
+    Options,
+    changes_to_start_ours,
+    reaches_bash_hook,
+    starts_ours,
+    words,
+)
+from kuberay_provider.manifests.commands import START_VARIABLE as START_VARIABLE
 
 Head = dict[str, Any]
+Switch = Callable[[Head, bool], Head]  # told whether the head's API version has `args`
 
 NAME = "kuberay-provider"  # of the init container and of the volume
-HOME = "/opt/kuberay-provider"
-RUN = f"{HOME}/bin/kuberay-provider run"
-_FLAGS = "--cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
-START_VARIABLE = "KUBERAY_GEN_AUTOSCALER_START_CMD"
-_STOCK_COMMAND = re.compile(
-    rf"\$(?:{START_VARIABLE}\b|\{{{START_VARIABLE}\}}|\({START_VARIABLE}\))"
-    r"|(?P<bare>(?:/[\w./-]{0,200}/|\b)ray +kuberay-autoscaler)"
-)
 _BASH_HOOK = {"name": "BASH_ENV", "value": f"{HOME}/bash_env"}
 _NOTE = "REPLACED_BY_ENABLE"
 _UNSET = "unset"
+_DRY_RUN_VARIABLE = "KUBERAY_PROVIDER_DRY_RUN"
 
 
 class SwitchError(ProviderError):
     pass
 
 
-def is_switched_in(head: Head) -> bool:
+def has_installer(head: Head) -> bool:
     return _named(head.get("initContainers"), NAME) is not None
 
 
 def switch_in(head: Head, image: str, *, via_env: bool = False) -> tuple[Head, list[str]]:
-    """The new head, and warnings. `via_env` is for KubeRay before 1.7, which has no `args`."""
-    head = deepcopy(head)
-    if installer := _named(head.get("initContainers"), NAME):
-        if via_env == (_BASH_HOOK in ((head.get("autoscalerOptions") or {}).get("env") or ())):
-            installer["image"] = image  # the user may have tuned the rest
-            return head, []
-        head = switch_out(head)
+    """The new head, and warnings. `via_env` is for KubeRay before 1.7, which has no `args`.
 
+    Parts that are already in stay as they are, since the user may have tuned them.
+    """
+    old, head = head, deepcopy(head)
+    replaced = read_note(head)
     warnings = []
-    replaced: dict[str, Any] = {}
     if head.get("enableInTreeAutoscaling") is not True:
         replaced["enableInTreeAutoscaling"] = head.get("enableInTreeAutoscaling", _UNSET)
         head["enableInTreeAutoscaling"] = True
         warnings.append("autoscaling is now on: check each group's minReplicas and maxReplicas")
     options = _filled(head, "autoscalerOptions", {}, replaced)
-    if via_env:
-        _add(options, "env", dict(_BASH_HOOK), replaced)
-    else:
-        warnings += _start_ours(options, replaced)
-    if options.get("image"):
+    warnings += _start_by_hook(options, replaced) if via_env else _start_by_args(options, replaced)
+    for parent, key, item in (
+        (options, "volumeMounts", {"name": NAME, "mountPath": HOME, "readOnly": True}),
+        (head, "initContainers", _installer(image)),
+        (head, "volumes", {"name": NAME, "emptyDir": {}}),
+    ):
+        if not (has_installer(old) and _named(parent.get(key), NAME)):
+            _add(parent, key, item, replaced)
+    if has_installer(old) and head != old:
+        warnings.append("the init container was already in: the rest is now set to start from it")
+    if not has_installer(old) and options.get("image"):
         warnings.append("autoscalerOptions.image is kept: it must hold the head's version of Ray")
-    _add(options, "volumeMounts", {"name": NAME, "mountPath": HOME, "readOnly": True}, replaced)
-    installer = _installer(image)
-    _add(head, "initContainers", installer, replaced)
-    _add(head, "volumes", {"name": NAME, "emptyDir": {}}, replaced)
-    if replaced:
-        installer["env"] = [{"name": _NOTE, "value": json.dumps(replaced)}]
+    _installer_in(head)["image"] = image
+    write_note(head, replaced)
     return head, warnings
 
 
-def switch_out(head: Head) -> Head:
+def switch_out(head: Head) -> tuple[Head, list[str]]:
+    """The new head, and warnings."""
     head = deepcopy(head)
-    installer = _named(head.get("initContainers"), NAME)
-    if installer is None:
-        return head
-    replaced = _read_note(installer)
+    if not has_installer(head):
+        return head, []
+    replaced = read_note(head)
     options = head["autoscalerOptions"] = head.get("autoscalerOptions") or {}
-    if any(RUN in str(word) for key in ("command", "args") for word in options.get(key) or ()):
-        if "args" not in replaced and RUN in str(options.get("args")):
-            del options["args"]
-        options |= {key: replaced[key] for key in ("command", "args") if key in replaced}
-    if _BASH_HOOK in (options.get("env") or ()):
-        _discard(options, "env", _BASH_HOOK["name"], replaced)
+    warnings = []
+    if _has_dry_run_flag(options) or _named(options.get("env"), _DRY_RUN_VARIABLE):
+        warnings.append("Ray's own sidecar has no dry run: it will scale the cluster")
+    for key, edited in _restore_command(options, replaced).items():
+        warnings.append(
+            f"autoscalerOptions.{key} was edited after enable, and goes back to what it was "
+            f"before: copy what you still need from {json.dumps(edited)}"
+        )
+    _discard_hook(options, replaced)
     _discard(options, "volumeMounts", NAME, replaced)
     _discard(head, "initContainers", NAME, replaced)
     _discard(head, "volumes", NAME, replaced)
@@ -88,32 +94,81 @@ def switch_out(head: Head) -> Head:
         head.pop("enableInTreeAutoscaling", None)
     elif "enableInTreeAutoscaling" in replaced:
         head["enableInTreeAutoscaling"] = replaced["enableInTreeAutoscaling"]
-    return head
+    return head, warnings
 
 
-def _start_ours(options: dict[str, Any], replaced: dict[str, Any]) -> list[str]:
-    """Keep whatever the user's own command does around Ray's autoscaler."""
+def read_note(head: Head) -> dict[str, Any]:
+    """What switching in replaced, by key."""
+    note = _named(_installer_in(head).get("env"), _NOTE) or {"value": "{}"}
+    try:
+        return dict(json.loads(note["value"]))
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise SwitchError(f"the init container's {_NOTE} was edited: delete it") from None
 
-    def ours(stock: re.Match[str]) -> str:
-        return RUN if stock["bare"] else f"{RUN} {_FLAGS}"
 
-    own = {key: list(map(str, options.get(key) or ())) for key in ("command", "args")}
-    changes = {
-        key: [_STOCK_COMMAND.sub(ours, word) for word in words]
-        for key, words in own.items()
-        if any(map(_STOCK_COMMAND.search, words))
-    }
-    warnings = []
-    if not changes:
-        changes["args"] = [f"{RUN} {_FLAGS}"]
-        is_shell = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in own["command"][-2:])
-        if own["command"] and not (is_shell and own["command"][-1].startswith("-")):
-            changes["command"] = ["/bin/bash", "-c", "--"]
-        if own["args"] or "command" in changes:
-            warnings.append("the autoscaler's own command is replaced: --remove brings it back")
+def write_note(head: Head, replaced: dict[str, Any]) -> None:
+    if replaced != read_note(head):
+        installer = _installer_in(head)
+        _discard(installer, "env", _NOTE, {})
+        if replaced:
+            _add(installer, "env", {"name": _NOTE, "value": json.dumps(replaced)}, {})
+
+
+def _start_by_args(options: Options, replaced: dict[str, Any]) -> list[str]:
+    _discard_hook(options, replaced)
+    if starts_ours(options):
+        return []
+    changes, warnings = changes_to_start_ours(options)
+    if _has_dry_run_flag(options) and not _has_dry_run_flag(options | changes):
+        raise SwitchError(
+            "replacing the autoscaler's own command would drop its --dry-run: "
+            f"set {_DRY_RUN_VARIABLE} in autoscalerOptions.env instead"
+        )
+    for key in KEYS:
+        replaced.pop(key, None)  # the user has since written over what an older note describes
     replaced |= {key: options[key] for key in changes if key in options}
     options |= changes
     return warnings
+
+
+def _start_by_hook(options: Options, replaced: dict[str, Any]) -> list[str]:
+    if edited := _restore_command(options, replaced):
+        raise SwitchError(
+            f"starting through BASH_ENV would drop your edits to autoscalerOptions.{min(edited)}: "
+            f"undo them, and give flags as variables in its env, such as {_DRY_RUN_VARIABLE}"
+        )
+    if _BASH_HOOK not in (options.get("env") or ()):
+        _add(options, "env", dict(_BASH_HOOK), replaced)
+    if reaches_bash_hook(options):
+        return []
+    return [
+        "the BASH_ENV hook cannot work unless bash runs a plain `ray kuberay-autoscaler`: "
+        "delete the autoscaler's own command and args, or leave out --via-env"
+    ]
+
+
+def _restore_command(options: Options, replaced: dict[str, Any]) -> Options:
+    """Put back the noted `command` and `args`. Returns those that the user had edited since."""
+    if not starts_ours(options):
+        return {}
+    before = {key: options[key] for key in KEYS if key in options}
+    if starts_ours(options, "command") and "command" not in replaced:
+        del options["command"]
+        options.pop("args", None)  # they were that command's
+    elif starts_ours(options, "args") and "args" not in replaced:
+        del options["args"]
+    options |= {key: replaced.pop(key) for key in KEYS if key in replaced}
+    unedited = options | changes_to_start_ours(options)[0]
+    return {key: before[key] for key in before if words(before, key) != words(unedited, key)}
+
+
+def _has_dry_run_flag(options: Options) -> bool:
+    return any("--dry-run" in word or _DRY_RUN_VARIABLE in word for word in words(options))
+
+
+def _discard_hook(options: Options, replaced: dict[str, Any]) -> None:
+    if _BASH_HOOK in (options.get("env") or ()):
+        _discard(options, "env", _BASH_HOOK["name"], replaced)
 
 
 def _installer(image: str) -> dict[str, Any]:
@@ -136,12 +191,8 @@ def _installer(image: str) -> dict[str, Any]:
     }
 
 
-def _read_note(installer: dict[str, Any]) -> dict[str, Any]:
-    note = _named(installer.get("env"), _NOTE) or {"value": "{}"}
-    try:
-        return dict(json.loads(note["value"]))
-    except (KeyError, TypeError, ValueError, RecursionError):
-        raise SwitchError(f"the init container's {_NOTE} was edited: delete it") from None
+def _installer_in(head: Head) -> dict[str, Any]:
+    return _named(head.get("initContainers"), NAME) or {}
 
 
 def _named(items: list[dict[str, Any]] | None, name: str) -> dict[str, Any] | None:

@@ -5,9 +5,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kuberay_provider.manifests.commands import RUN
 from kuberay_provider.manifests.parsing import parse
 from kuberay_provider.manifests.rewriting import rewrite
-from kuberay_provider.manifests.sidecar import RUN
 from kuberay_provider.manifests.source import Source
 from tests.manifests.files import (
     CLUSTER,
@@ -58,6 +58,10 @@ LAYOUTS = {
     ),
     "own shell": with_options("\n    command: [/bin/bash, -lc, --]"),
     "stock spelled out": with_options("\n    args: [ray kuberay-autoscaler --cluster-name a]"),
+    "own ray": with_options("\n    args: [~/bin/ray kuberay-autoscaler]"),
+    "quoted ray": with_options(
+        '\n    args:\n    - |  # why\n      "$HOME/bin/ray" kuberay-autoscaler\n      date'
+    ),
     "empty lists": with_head("        volumes: []  # none\n        initContainers:"),
     "own lists": with_head(
         "        volumes:\n          -  # a - b\n            name: data\n            emptyDir: {}\n"
@@ -158,6 +162,144 @@ def test_what_the_users_command_does_around_the_autoscaler_is_kept():
     assert options["command"] == ["/bin/bash", "-lc", "--"]
 
 
+def warnings_of(text, *flags):
+    result = invoke("enable", "-f", "-", "--image", IMAGE, *flags, stdin=text)
+    assert result.exit_code == 0
+    return result.stderr
+
+
+def with_script(script):
+    return with_options(f" {json.dumps({'args': [script]})}")
+
+
+@pytest.mark.parametrize(
+    "around",
+    ["{} -x", "a=1 uv run {}", "(cd /;{})", "# it's ours\n{} 'a'", "echo 'a'; sh -c 'exec {}'"],
+)
+@pytest.mark.parametrize(
+    "ray",
+    [
+        "$HOME/anaconda3/bin/ray",
+        "${VENV}/bin/ray",
+        "./venv/bin/ray",
+        "~/.local/bin/ray",
+        '"$HOME/my env/ray"',
+        '"$HOME"/bin/ray',
+        "$(which ray)",
+        "$RAY_BIN",
+        "venv/bin/python3 -u -m ray.scripts.scripts",
+        "ray \\\n",
+    ],
+)
+def test_the_whole_shell_word_for_ray_is_replaced(ray, around):
+    text = with_script(around.format(f"{ray} kuberay-autoscaler"))
+    once = enabled(text)
+    assert spec_of(once)["autoscalerOptions"]["args"] == [around.format(RUN)]
+    assert spec_of(removed(once)) == spec_of(text)
+
+
+def test_a_ray_that_may_not_be_on_the_path_is_warned_of():
+    assert "on PATH in place of '~/bin/ray'" in warnings_of(LAYOUTS["own ray"])
+    assert "PATH" not in warnings_of(LAYOUTS["stock spelled out"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "{command: [ray, kuberay-autoscaler, --cluster-name, a]}",
+        "{command: [ray], args: [kuberay-autoscaler]}",
+        "{command: [python, -m, ray.scripts.scripts, kuberay-autoscaler]}",
+        "{command: [python, -c], args: [import mine]}",
+    ],
+)
+def test_a_command_that_is_no_shell_gives_way_to_one(options):
+    ours = spec_of(enabled(CLUSTER))["autoscalerOptions"] | {"command": ["/bin/bash", "-c", "--"]}
+    assert spec_of(enabled(with_options(f" {options}")))["autoscalerOptions"] == ours
+
+
+def test_v1alpha1_has_no_args_and_so_gets_the_hook():
+    text = CLUSTER.replace("ray.io/v1", "ray.io/v1alpha1")
+    assert enabled(text) == enabled(text, "--via-env")
+    assert "v1alpha1 has no autoscalerOptions.args" in warnings_of(text)
+    assert warnings_of(enabled(text)) == ""
+    assert removed(enabled(text)) == text
+
+
+@pytest.mark.parametrize("layout", ["plain", "own script"])
+def test_a_flag_added_to_our_command_is_never_dropped_in_silence(layout):
+    tuned = enabled(LAYOUTS[layout]).replace(" run ", " run --dry-run ")
+    line = refusal("enable", "-f", "-", "--image", IMAGE, "--via-env", stdin=tuned)
+    assert "would drop your edits to autoscalerOptions.args" in line
+    assert removed(tuned) == LAYOUTS[layout]
+    assert "has no dry run" in warnings_of(tuned, "--remove")
+
+
+def test_a_dry_run_in_a_command_that_would_be_replaced_is_refused():
+    text = with_script("/wrapper --dry-run")
+    assert "drop its --dry-run" in refusal("enable", "-f", "-", "--image", IMAGE, stdin=text)
+
+
+def test_removing_quotes_a_script_that_was_edited_since():
+    once = enabled(LAYOUTS["own script"])
+    assert "edited" not in warnings_of(once, "--remove")
+    said = warnings_of(once.replace("      date\n", "      uptime\n"), "--remove")
+    assert "args was edited after enable" in said and "uptime" in said
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda spec: spec["autoscalerOptions"].pop("args"),
+        lambda spec: spec["autoscalerOptions"].pop("volumeMounts"),
+        lambda spec: spec["autoscalerOptions"].update(args=[STOCK]),
+        lambda spec: spec.pop("autoscalerOptions"),
+        lambda spec: spec.update(enableInTreeAutoscaling=False),
+        lambda spec: spec["headGroupSpec"]["template"]["spec"].pop("volumes"),
+    ],
+)
+def test_a_sidecar_that_is_half_in_is_repaired(damage):
+    document = yaml.safe_load(enabled(CLUSTER).replace("64Mi", "99Mi"))
+    damage(document["spec"])
+    text = yaml.safe_dump(document)
+    assert "already in" in warnings_of(text)
+    assert_switched_in(spec_of(enabled(text)))
+    assert "99Mi" in enabled(text)
+    assert "kuberay-provider" not in removed(enabled(text))
+
+
+@pytest.mark.parametrize(
+    ("options", "works"),
+    [
+        ("{}", True),
+        ("{command: [/bin/bash, -lc, --]}", True),
+        (f"{{args: ['date; {STOCK}']}}", True),
+        ("{command: [python, my.py]}", False),
+        ("{command: [sh, -c]}", False),
+        ("{args: [bin/ray kuberay-autoscaler]}", False),
+        ("{args: [exec ray kuberay-autoscaler]}", False),
+    ],
+)
+def test_a_command_that_goes_past_the_hook_is_warned_of(options, works):
+    assert ("cannot work" not in warnings_of(with_options(f" {options}"), "--via-env")) == works
+
+
+@pytest.mark.parametrize(
+    ("worker", "kept"),
+    [
+        ("*template # mine", "template: # mine\n"),
+        ("\n      spec:\n        <<: *head # mine\n        a: b", "spec:\n        # mine\n"),
+    ],
+)
+def test_a_comment_on_an_alias_that_is_written_out_stays_on_its_line(worker, kept):
+    head = "&head\n        containers: [{name: ray}]"
+    assert kept in enabled(SHARED.replace("HEAD", head).replace("WORKER", worker))
+
+
+def test_comments_in_a_replaced_command_are_kept_in_order():
+    text = with_options("\n    args:\n    - a # one\n    # two\n    - b # three")
+    assert "NAMESPACE) # one\n    # two\n    # three\n" in enabled(text)
+
+
 def test_a_command_that_hides_the_autoscaler_is_replaced_with_a_warning():
     text = with_options("\n    command: [/wrapper]\n    args: [--fast]")
     result = invoke("enable", "-f", "-", "--image", IMAGE, stdin=text)
@@ -217,14 +359,30 @@ def test_helm_values_from_a_manifest_keep_its_lists_and_the_charts_log_volume():
         ("# mine\nhead:\n  volumes:\n  - name: data\nworker: {replicas: 2}\n", "data"),
         ("# mine\nhead:\n  serviceType: NodePort\n", "log-volume"),
         ("# mine\nworker: {replicas: 2}\n", "log-volume"),
+        ("nameOverride: mine\n", "log-volume"),
+        ("", "log-volume"),
+        ("# mine\r\n", "log-volume"),
+        ("---\n# mine\n", "log-volume"),
+        ("# mine\n{}\n", "log-volume"),
+        ("worker: {replicas: 2}\n---\n", "log-volume"),
+        ("head: # mine\n", "log-volume"),
+        ("head: {}  # mine\nworker: {}\n", "log-volume"),
+        ("head:\n  command: [a]\n  volumeMounts: []\n", "log-volume"),
+        ("head:\n  volumes: # a\n  - name: log-volume # b\n    emptyDir: {}\n", "log-volume"),
     ],
 )
 def test_the_users_own_helm_values_are_edited_in_place(values, volume):
     once = enabled(values, "-o", "helm")
-    volumes = yaml.safe_load(once)["head"]["volumes"]
+    volumes = next(yaml.safe_load_all(once))["head"]["volumes"]
     assert [each["name"] for each in volumes] == [volume, "kuberay-provider"]
     assert enabled(once, "-o", "helm") == once
     assert removed(once, "-o", "helm") == values
+
+
+def test_values_that_cannot_be_edited_get_the_true_cause():
+    command = ["enable", "-f", "-", "--image", IMAGE]
+    assert "add -o helm" in refusal(*command, stdin="nameOverride: mine\n")
+    assert "several documents" in refusal(*command, "-o", "helm", stdin="a: 1\n---\nb: 2\n")
 
 
 def test_a_live_cluster_is_printed_ready_to_apply(api_server, admin, namespace, tmp_path):

@@ -1,5 +1,7 @@
 import codecs
 import json
+import os
+from pathlib import Path
 
 import pytest
 import yaml
@@ -82,6 +84,17 @@ BROKEN = {
     CLUSTER.replace("demo", "ray-{{ .Values.name }}"): "unrendered Helm template",
     "{{- if .Values.ray }}\n" + CLUSTER + "{{- end }}": "unrendered Helm template",
     CLUSTER + "  {{- include 'more' . | nindent 2 }}": "unrendered Helm template",
+    CLUSTER.replace("rayproject/ray", '"{{ .Values.image }}"'): "line 14: this is an unrendered",
+    CLUSTER + "workerGroupSpecs: []": "has 'workerGroupSpecs', which belongs under spec",
+    CLUSTER + "namespace: ml": "has 'namespace', which belongs under metadata",
+    CLUSTER + "  minReplicas: 1": "which belongs under workerGroupSpecs",
+    CLUSTER + "      minReplicas: 1": "line 31: 'minReplicas' is under template",
+    CLUSTER + "    suspend: true\n    autoscalerOptions: {}": "'autoscalerOptions' is under worker",
+    CLUSTER + "      nodeSelector: {}": "has 'nodeSelector', which belongs under spec",
+    CLUSTER + "            nvidia.com/gpu: 1": "which belongs under limits",
+    CLUSTER.replace('num-gpus: "2"', "replicas: 2"): "'replicas' is under rayStartParams",
+    CLUSTER + "  authOptions: {rayVersion: a}": "'rayVersion' is under authOptions",
+    wrapped("RayJob", "rayClusterSpec") + "  autoscalerOptions: {}": "under rayClusterSpec",
     CLUSTER + "x: *nowhere": "the alias *nowhere",
     CLUSTER + "x: &loop [*loop]": "the alias *loop",
     CLUSTER + LAUGHS: "with aliases expanded",
@@ -122,6 +135,35 @@ def test_a_file_as_people_save_it_gives_the_clean_result(way):
 @pytest.mark.parametrize(("text", "cause"), BROKEN.items(), ids=BROKEN.values())
 def test_a_broken_file_gives_one_line_with_the_cause(command, text, cause):
     assert cause in refusal(*command, "-f", "-", stdin=text)
+
+
+def test_a_field_that_is_valid_where_it_stands_is_not_taken_for_a_misplaced_one():
+    pod = CLUSTER + "        priority: 1\n        resources: {}\n      metadata: {labels: {}}\n"
+    assert config(pod) == config(CLUSTER)
+    assert config(wrapped("RayJob", "rayClusterSpec") + "  suspend: true\n") == config(CLUSTER)
+    assert config(CLUSTER.replace("release:", "priority:").replace("num-gpus", "labels"))
+
+
+@pytest.mark.skipif(not os.environ.get("KUBERAY_CRD"), reason="needs KubeRay's own CRD")
+def test_no_field_of_the_crd_is_refused():
+    def example(schema):
+        if "properties" in schema:
+            return {name: example(inner) for name, inner in schema["properties"].items()}
+        if "items" in schema:
+            return [example(schema["items"])]
+        by_type = {"object": {}, "integer": 1, "boolean": True}
+        return schema.get("enum", [by_type.get(schema.get("type"), "1")])[0]
+
+    crd = yaml.load(Path(os.environ["KUBERAY_CRD"]).read_text(), yaml.CSafeLoader)
+    for version in crd["spec"]["versions"]:
+        spec = example(version["schema"]["openAPIV3Schema"]["properties"]["spec"])
+        assert config(json.dumps(DOCUMENT | {"spec": spec}))
+
+
+def test_too_many_values_without_aliases_are_not_blamed_on_aliases(monkeypatch):
+    monkeypatch.setattr("kuberay_provider.manifests.parsing.MAX_VALUES", 10)
+    line = refusal("config", "-f", "-", stdin=CLUSTER)
+    assert "it has over" in line and "alias" not in line
 
 
 def test_an_unreadable_path_is_named(tmp_path):

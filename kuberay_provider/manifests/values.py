@@ -1,0 +1,71 @@
+"""Values for KubeRay's ray-cluster chart, where the sidecar's fields all stand under `head`."""
+
+from dataclasses import replace
+from typing import Any
+
+from kuberay_provider.manifests.layout import Layout, to_yaml
+from kuberay_provider.manifests.nodes import Map, Node, is_null
+from kuberay_provider.manifests.rewriting import rewrite
+from kuberay_provider.manifests.schema import HELM_HEAD, conform
+from kuberay_provider.manifests.sidecar import Head, Switch, has_installer, read_note, write_note
+from kuberay_provider.manifests.source import Source
+
+# The chart mounts this, and a list in the user's values takes the place of the chart's own.
+_LOG_VOLUME = {"name": "log-volume", "emptyDir": {}}
+_MANIFEST_KEYS = {"apiVersion", "kind", "spec"}
+
+
+def are_values(documents: list[Node]) -> bool:
+    return all(
+        is_null(node) or (isinstance(node, Map) and _MANIFEST_KEYS.isdisjoint(node.fields()))
+        for node in documents
+    )
+
+
+def new_values(head: Head, switch: Switch) -> Source:
+    """Values that keep the lists and options of a manifest's head."""
+    head = dict(head)
+    if volumes := head.pop("volumes", None):
+        has_log = any(volume.get("name") == _LOG_VOLUME["name"] for volume in volumes)
+        head["volumes"] = volumes if has_log else [*volumes, _LOG_VOLUME]
+    return Source("values", to_yaml(_switched({"head": head}, switch)))
+
+
+def edit_values(source: Source, documents: list[Node], switch: Switch) -> Source:
+    layout = Layout(source.text)
+    filled = [node for node in documents if isinstance(node, Map)]
+    if len(filled) > 1:
+        raise source.error("these values are in several documents: join them", filled[1].start)
+    if not filled:
+        values = _switched({}, switch)
+        edits = [layout.fill(documents[0] if documents else None, values)] if values else []
+        return replace(source, text=layout.apply(edits))
+    (document,) = filled
+    if (head := document.fields().get("head")) and not is_null(head):
+        conform(source, head, HELM_HEAD, "head")
+    values = _switched(document.value(), switch)
+    if not values and not document.flow:
+        return replace(source, text=layout.apply([layout.clear(document)]))
+    return rewrite(source, documents, {documents.index(document): values})
+
+
+def _switched(values: dict[str, Any], switch: Switch) -> dict[str, Any]:
+    old = values.get("head") or {}
+    new = switch(old, True)
+    if has_installer(new):
+        if "volumes" not in old:
+            new["volumes"] = [_LOG_VOLUME, *new["volumes"]]
+        # Without a note, switching out would take these for our own work.
+        if old.get("volumes") == [_LOG_VOLUME]:
+            write_note(new, read_note(new) | {"volumes": old["volumes"]})
+        if "head" in values and not old:
+            write_note(new, read_note(new) | {"head": values["head"]})
+    elif has_installer(old):
+        replaced = read_note(old)
+        if new.get("volumes") == [_LOG_VOLUME] and "volumes" not in replaced:
+            del new["volumes"]  # the chart's default
+        if not new and "head" in replaced:
+            return values | {"head": replaced["head"]}
+        if not new:
+            return {key: value for key, value in values.items() if key != "head"}
+    return values | {"head": new} if new else values
