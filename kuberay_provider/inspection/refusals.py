@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kuberay_provider.inspection.findings import Finding
-from kuberay_provider.manifests.sidecar import START_VARIABLE
+from kuberay_provider.manifests.commands import START_VARIABLE
 from kuberay_provider.objects.raycluster import V2_VARIABLE
 
 Fields = Mapping[str, Any]

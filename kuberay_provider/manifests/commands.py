@@ -95,4 +95,4 @@ def _swap(script: str, programs: list[str]) -> str:
 def _takes_a_script(command: list[str]) -> bool:
     """Whether a shell runs the first of `args`, as under the operator's own command."""
     shell = r"(^|[ /])(ba|da|z)?sh( .*)? -[a-z]*c[a-z]*( --)?$"
-    return not command or bool(re.search(shell, " ".join(command)))
+    return not command or bool(re.search(shell, " ".join(command)[-200:]))

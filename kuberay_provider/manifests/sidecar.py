@@ -20,7 +20,6 @@ from kuberay_provider.manifests.commands import (
     starts_ours,
     words,
 )
-from kuberay_provider.manifests.commands import START_VARIABLE as START_VARIABLE
 
 Head = dict[str, Any]
 Switch = Callable[[Head, bool], Head]  # told whether the head's API version has `args`
