@@ -104,6 +104,7 @@ class Scaler:
             census,
             _types(cluster, before),
             backoff.active(self._memory.back_offs, now),
+            backoff.latest_first(self._memory.back_offs),
             self._memory.deletions.keys(),
         )
         said = set(before.notices if before else ())

@@ -1,7 +1,7 @@
 """One iteration's frozen picture of the cluster, and all that follows from it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +24,7 @@ class View:
     census: Mapping[str, Census]
     types: Mapping[str, NodeType]  # as the spec has them
     back_offs: BackOffs  # those in force
+    failed_before: Sequence[str]  # groups that have not recovered, the latest to fail first
     given_up: Collection[str]  # pods that are named, or still to be named
 
     @property

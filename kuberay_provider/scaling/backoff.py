@@ -9,6 +9,7 @@ from kuberay_provider.scaling.census import Census
 
 FIRST_S = 300.0
 LONGEST_S = 1800.0
+_START_OVER_AFTER_S = 2 * LONGEST_S
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ BackOffs = Mapping[str, BackOff]
 
 def begin(back_offs: BackOffs, group: Group, wait: Wait, now: float) -> BackOffs:
     last = back_offs.get(group.name)
-    if last is None:
+    if last is None or now >= last.until + _START_OVER_AFTER_S:
         length = FIRST_S
     else:
         length = last.length if now < last.until else min(2 * last.length, LONGEST_S)
@@ -43,7 +44,7 @@ def observe(
     started: Iterable[Pod],
     now: float,
 ) -> BackOffs:
-    """Clear a group once it gives capacity. One that merely expired is kept for the doubling."""
+    """Clear a group once it gives capacity. One that merely expired is still remembered."""
     # A crash-looping container starts again and again, which proves nothing.
     starting = {pod.group for pod in started if not pod.restarts}
     # Under a quota the first few pods appear and start, while the rest are still refused.
@@ -55,8 +56,12 @@ def observe(
         if group in census
         and group not in (whole if back_off.blocks_operator else starting)
         and (census[group].group.scale_gates or not back_off.gated)
-        and now < back_off.until + 2 * LONGEST_S
     }
+
+
+def latest_first(back_offs: BackOffs) -> list[str]:
+    """The groups that have given no capacity since they failed."""
+    return sorted(back_offs, key=lambda group: back_offs[group].length - back_offs[group].until)
 
 
 def active(back_offs: BackOffs, now: float) -> BackOffs:

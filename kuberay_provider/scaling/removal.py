@@ -51,7 +51,14 @@ def unneeded_replicas(
         if len(hosts) <= room:
             room -= len(hosts)
             chosen.append(hosts)
-    return broken + chosen
+    return broken + in_whole_numbers(chosen, group)
+
+
+def in_whole_numbers(going: list[list[Pod]], group: Group) -> list[list[Pod]]:
+    """Hosts with no replica label go `numOfHosts` at a time, or the operator would remake them."""
+    loose = [hosts for hosts in going if not hosts[0].replica]
+    labelled = [hosts for hosts in going if hosts[0].replica]
+    return labelled + loose[: len(loose) - len(loose) % group.hosts]
 
 
 def excess_replicas(
@@ -80,8 +87,8 @@ def _how_many(hosts: list[Pod], among: Collection[str]) -> int:
 
 
 def is_dead(pod: Pod, node_started_at: float) -> bool:
-    """Whether a pod whose Ray nodes have all died still runs the container that started them.
+    """Whether a pod whose Ray nodes have all died has not restarted its container since.
 
     Both times come from the clock of the pod's machine.
     """
-    return pod.started_at is not None and (not pod.restarts or pod.started_at <= node_started_at)
+    return not pod.restarts or (pod.started_at is not None and pod.started_at <= node_started_at)

@@ -16,7 +16,7 @@ from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState, N
 from kuberay_provider.node_types import autoscaler_config
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.scaling.census import replicas_of
-from kuberay_provider.scaling.removal import protected
+from kuberay_provider.scaling.removal import in_whole_numbers, protected
 from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.session import Session
 from kuberay_provider.view import View
@@ -74,9 +74,7 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
         reasons = {**self._reasons, **self._broken_replicas()}
         held = self._protected(busy=self._view.live.keys() - reasons.keys())
         self.nodes_to_terminate = []
-        for hosts in self._replicas():
-            if any(pod.name in held or pod.name not in reasons for pod in hosts):
-                continue
+        for hosts in self._going(reasons, held):
             # One refusal keeps the whole replica, and spares its other hosts the question.
             if all(self._drain(pod.name, reasons[pod.name]) for pod in hosts):
                 for pod in hosts:
@@ -85,6 +83,18 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
 
     def drain_nodes_via_gcs(self, provider_node_ids_to_drain: list[str]) -> None:
         """Those pods have been drained already, and agreed to it."""
+
+    def _going(self, reasons: Mapping[str, str], held: set[str]) -> Iterator[list[Pod]]:
+        for name, group in self._view.cluster.groups.items():
+            idle = []
+            for hosts in replicas_of(self._view.workers.get(name, {}).values(), group):
+                if any(pod.name in held or pod.name not in reasons for pod in hosts):
+                    continue
+                if all(reasons[pod.name] == IDLE for pod in hosts):
+                    idle.append(hosts)
+                else:
+                    yield hosts
+            yield from in_whole_numbers(idle, group)
 
     def _replicas(self) -> Iterator[list[Pod]]:
         for name, group in self._view.cluster.groups.items():

@@ -111,7 +111,8 @@ class Gcs:
             group = node.pod.split("-")[0]
             is_head = group == HEAD
             head = {"CPU": world.head_cpus, "node:__internal_head__": 1}
-            total = head if is_head else {"CPU": 1, group: 1}
+            # With a resource that nothing uses, as in life, Ray would rather fill a pending pod.
+            total = head if is_head else {"CPU": 1, group: 1, "object_store_memory": 1}
             status = NodeStatus.RUNNING if node.task else NodeStatus.IDLE
             used = _shape(node.task) if node.task else {}
             state.node_states.add(

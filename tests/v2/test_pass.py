@@ -1,4 +1,4 @@
-"""Our v2 pass over Ray's real reconciler, in the simulation's world and on its clock."""
+"""What a v2 pass launches, keeps and removes."""
 
 import json
 import time
@@ -6,49 +6,8 @@ from unittest.mock import patch
 
 import pytest
 
-from kuberay_provider.objects.pod import Wait, WaitReason
-from tests.simulation.autoscalers import Sidecar
-from tests.simulation.run import Run
+from kuberay_provider.objects.pod import WaitReason
 from tests.simulation.world import ANYWHERE, names_in
-
-
-class Story(Run):
-    def __init__(self):
-        super().__init__(Sidecar, watching=True)
-        self.world.group("m")["maxReplicas"] = 0
-
-    def after(self, seconds):
-        """Time passes, and the cluster and the sidecar each catch up."""
-        self.wait(seconds)
-        for _ in range(3):
-            self.iterate()
-            self.cluster_works(3)
-            self.pods_go()
-        return self.replicas
-
-    @property
-    def replicas(self):
-        return {g["groupName"]: g["replicas"] for g in self.world.specs if g["replicas"]}
-
-    def annotate(self, key, value):
-        self.world.document["metadata"]["annotations"][f"kuberay-provider/{key}"] = value
-
-    def hold_pods(self, group, reason):
-        """Two tasks wait on two pods of `group`, which stay in this state."""
-        self.world.start_containers = lambda: None
-        room, self.world.group("b")["maxReplicas"] = self.world.group("b")["maxReplicas"], 0
-        self.submit(ANYWHERE, 2)
-        assert self.after(0) == {group: 2}
-        self.world.group("b")["maxReplicas"] = room
-        self.world.edited()
-        for pod in self.world.workers(group):
-            self.world.change(pod.name, wait=Wait(reason))
-        self.iterate()
-
-
-@pytest.fixture
-def story():
-    return Story()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from ray.core.generated.autoscaler_pb2 import AutoscalingState, ClusterResourceState
 
-from kuberay_provider.objects.pod import HEAD
+from kuberay_provider.objects.pod import HEAD, WaitReason
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.removal import protected
@@ -153,7 +153,9 @@ class V2Autoscaler:
         if withdrawal and withdrawal.missing_pods:
             withdrawn = frozenset({withdrawal.group})
             reasons.setdefault(withdrawal.group, {})[str(withdrawal.wait)] = None
-        elif withdrawal and gone and not self._scaler.settings.dry_run:
+        happens = (gone or withdrawn) and not self._scaler.settings.dry_run
+        # Pods are withdrawn as never created only under a scale gate, which needs no back-off.
+        if withdrawal and happens and withdrawal.wait.reason is not WaitReason.NEVER_CREATED:
             self._scaler.back_off(view.cluster.groups[withdrawal.group], withdrawal.wait)
         why = {group: "; ".join(texts) for group, texts in reasons.items()}
         return Intent(awaited=awaited, withdrawn=withdrawn, why=why)

@@ -28,23 +28,18 @@ class WorkerHistory:
         self._shortfalls: dict[str, str] = {}
 
     def failed(self, view: View, nodes: RayNodes, now: float) -> tuple[dict[str, list[Pod]], float]:
-        """The failed pods of each group that has any, and when the next pod fails."""
+        """The groups that fail now, with their failed pods, and when the next pod fails."""
         self._blocked = fallback.observe(self._blocked, view.live, nodes.living, now)
         failed, soonest, streaks = {}, math.inf, {}
         for name, census in view.census.items():
             pods, policy = view.workers.get(name, {}), view.steering.policies[name]
-            streaks[name] = crashes.observe(
-                self._streaks.get(name, crashes.Streak()),
-                pods,
-                nodes.ever_joined,
-                census.group.workers_to_delete,
-                policy.schedule_timeout,
-                now,
-            )
+            last, timeout = self._streaks.get(name, crashes.Streak()), policy.schedule_timeout
+            streaks[name] = crashes.observe(last, census, nodes.ever_joined, timeout, now)
+            crashing = crashes.failed_pods(streaks[name], pods, timeout)
             blocked, later = fallback.failed_pods(self._blocked, pods, census.group, policy, now)
             soonest = min(soonest, later)
-            if lost := blocked + crashes.failed_pods(streaks[name], pods, policy.schedule_timeout):
-                failed[name] = lost
+            if blocked or crashing is not None:
+                failed[name] = blocked + (crashing or [])
         self._streaks = streaks
         return failed, soonest
 

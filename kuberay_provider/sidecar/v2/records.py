@@ -15,8 +15,9 @@ from kuberay_provider.objects.pod import HEAD, Pod
 from kuberay_provider.sidecar import compat
 from kuberay_provider.sidecar.fast.instances import Instances
 from kuberay_provider.sidecar.reporting import Reporting
-from kuberay_provider.sidecar.v2.planner import PODLESS, Planner
+from kuberay_provider.sidecar.v2.planner import Planner
 from kuberay_provider.sidecar.v2.shown import ShownState, node_type_of
+from kuberay_provider.sidecar.v2.trials import PODLESS
 
 _ENDED = (Instance.TERMINATED, Instance.ALLOCATION_FAILED, Instance.TERMINATING)
 _HEAD, _WORKER = NodeKind.HEAD, NodeKind.WORKER  # slow to look up for each pod

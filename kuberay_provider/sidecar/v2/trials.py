@@ -14,10 +14,17 @@ from ray.core.generated.autoscaler_pb2 import (
     ResourceRequest,
     ResourceRequestByCount,
 )
+from ray.core.generated.instance_manager_pb2 import Instance
 
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.scaling.shaping import reachable_maximum
 from kuberay_provider.sidecar.fast.scheduler import FastScheduler
+
+PODLESS = (Instance.QUEUED, Instance.REQUESTED)
+
+
+def id_of(instance: AutoscalerInstance) -> str:
+    return str(instance.im_instance.instance_id)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Trial:
 class Trials:
     def __init__(self, request: SchedulingRequest, unusable: Mapping[str, int]) -> None:
         """`unusable` counts, by group, the pods that hold a place and can run nothing."""
-        self._request, self._unusable, self._scheduler = request, unusable, FastScheduler()
+        self.request, self._unusable, self._scheduler = request, unusable, FastScheduler()
         self._done: dict[tuple[frozenset[str], frozenset[str]], Trial] = {}
         self.unrestricted = Trial(*self._scheduler.decide(request), [])
 
@@ -52,15 +59,18 @@ class Trials:
             self._done[key] = self._decide(self._restricted(*key))
         return self._done[key]
 
+    def without_launches(self, without: Collection[str]) -> Trial:
+        return self.run(self.request.node_type_configs, without)
+
     def _restricted(self, full: Collection[str], without: Collection[str]) -> SchedulingRequest:
-        request = copy.copy(self._request)
+        request = copy.copy(self.request)
         request.current_instances = [
             each
             for each in request.current_instances
             if each.im_instance.instance_id not in without
         ]
         counts, request.node_type_configs = _count_by_type(request.current_instances), {}
-        for name, config in self._request.node_type_configs.items():
+        for name, config in self.request.node_type_configs.items():
             unusable = self._unusable.get(name, 0)
             most = reachable_maximum(config.max_worker_nodes, counts[name], unusable, name in full)
             request.node_type_configs[name] = replace(
