@@ -26,12 +26,16 @@ def plan(
     if cluster.halted:
         return Plan()
     changes, unsure = [], set()
+    as_shown = take_census(snapshot, now) if cluster is not snapshot.cluster else {}
     for name, census in take_census(replace(snapshot, cluster=cluster), now).items():
         group, first_read = census.group, snapshot.cluster.groups.get(name)
         if group.suspended:
             continue
         leaving = whole_replicas(intent.leaving, census.live, group)
-        awaited = intent.awaited.get(name, 0)
+        # Ray asked without the pods that were condemned then. Any that are spared now answer it.
+        condemned = as_shown[name].condemned.keys() if name in as_shown else set[str]()
+        spared = (condemned & census.live.keys()) - leaving
+        awaited = max(intent.awaited.get(name, 0) - len(spared), 0)
 
         going, unwanted = leaving, intent.cancelled.get(name, 0)
         if first_read is None or first_read.replicas != group.replicas:

@@ -87,6 +87,14 @@ def test_a_pod_that_both_writers_name_counts_once(world):
     assert (world.replicas, world.named) == ({"a": 2}, ["a-0"])
 
 
+def test_a_pod_that_a_revert_spares_answers_the_launch_that_would_replace_it(world):
+    world.start(group("a", 2))
+    world.edit("a", replicas=1, named=["a-0"])
+    world.relay.before(WRITE, lambda: world.edit("a", replicas=2, named=[]))
+    world.iterate({"a": 2})
+    assert (world.replicas, world.named) == ({"a": 3}, [])
+
+
 def test_a_name_newer_than_our_listing_is_not_cleared(world):
     def another_writer():
         world.add_pod("a", "newer")

@@ -35,6 +35,8 @@ class Run:
     @step(12)
     def iterate(self):
         applied, listings = self.api.applied, self.api.listings
+        # Before a racing edit, which the process learns of only as it writes.
+        room = sum(group["maxReplicas"] * group["numOfHosts"] for group in self.world.specs)
         try:
             self.process.iterate()
         except ApiError:
@@ -43,7 +45,6 @@ class Run:
             self.crash()
         assert self.api.applied <= applied + 1, "two patches in one iteration"
         assert self.api.listings <= listings + 1, "two listings in one iteration"
-        room = sum(group["maxReplicas"] * group["numOfHosts"] for group in self.world.specs)
         if not self.api.down:
             assert self.process.remembered() <= 2 * len(self.api.shown) + room + 3, "memory grows"
 

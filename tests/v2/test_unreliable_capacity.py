@@ -134,6 +134,15 @@ def test_a_new_process_counts_on_promised_pods_and_adds_to_them(story):
     assert story.replicas == {"a": 1, "b": 4}
 
 
+def test_an_increase_that_its_writer_takes_back_is_not_restored(story):
+    story.reserve("requested", 1)
+    story.after(0)
+    for replicas in (2, 1):
+        story.other_writer("gitops_revert", "a", replicas, racing=False)
+        story.iterate()
+    assert story.replicas == {"a": 1}
+
+
 def test_demand_for_a_blocked_host_falls_back_while_its_busy_sibling_stays(story):
     world = story.world
     world.group("m").update(maxReplicas=1, replicas=1)

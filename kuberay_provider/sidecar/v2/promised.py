@@ -1,7 +1,7 @@
 """Pods that the spec promises and Ray has not asked for: replacements, or another's increase.
 
 They will come whatever Ray decides. So its scheduler is shown them, or it would launch for the same
-demand in another group. Those that a plan uses become Ray's own requests.
+demand in another group.
 """
 
 from collections import Counter
@@ -39,6 +39,7 @@ def promised_instances(
 
 
 def launches_with(trial: Trial, promised: list[AutoscalerInstance]) -> dict[str, int]:
+    """A launch shows in `replicas` only once Ray also awaits the promised pods of its group."""
     spare = set(trial.spare if promised else ())
     used = Counter(each.im_instance.instance_type for each in promised if id_of(each) not in spare)
-    return dict(Counter(trial.launches) + used)
+    return {name: count + used[name] for name, count in trial.launches.items()}
