@@ -154,6 +154,8 @@ class Planner(IResourceScheduler):  # type: ignore[misc]
 
     def _withdrawal(self, name: str) -> Withdrawal | None:
         view, census = self._view, self._view.census[name]
+        if view.steering.policies[name].scale_down_paused:
+            return None
         group, failed = census.group, self._failed_pods(name) - self._protected
         replicas = unneeded_replicas(view.workers.get(name, {}), group, failed, ())
         above_minimum = group.clamp(group.replicas) > group.min_replicas
