@@ -148,7 +148,9 @@ def test_a_pause_keeps_a_manual_increase_of_a_failing_group(story):
     story.hold_pods("a", WaitReason.UNSCHEDULABLE)
     story.after(70)
     story.other_writer("gitops_revert", "a", 3, racing=False)
-    assert story.after(1) == {"a": 3, "b": 2}
+    story.iterate()
+    story.iterate()
+    assert story.replicas == {"a": 3, "b": 2}
 
 
 def test_demand_for_a_blocked_host_falls_back_while_its_busy_sibling_stays(story):
