@@ -16,6 +16,7 @@ from kuberay_provider.manifests.schema import (
     refuse_misplaced,
 )
 from kuberay_provider.manifests.source import Source, read_source
+from kuberay_provider.objects.pod import CLUSTER_LABEL
 
 _SPEC_PATHS = {
     "RayCluster": ("spec",),
@@ -58,7 +59,7 @@ class Found:
     @property
     def borrowed(self) -> str:
         """The name of the RayCluster that a RayJob's clusterSelector picks, if any."""
-        return text_of(_at(self.node, "spec", "clusterSelector", "ray.io/cluster"))
+        return text_of(_at(self.node, "spec", "clusterSelector", CLUSTER_LABEL))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"

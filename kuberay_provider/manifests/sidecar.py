@@ -20,6 +20,7 @@ from kuberay_provider.manifests.commands import (
     starts_ours,
     words,
 )
+from kuberay_provider.settings import ENV_PREFIX
 
 Head = dict[str, Any]
 Switch = Callable[[Head, bool], Head]  # told whether the head's API version has `args`
@@ -28,7 +29,7 @@ NAME = "kuberay-provider"  # of the init container and of the volume
 _BASH_HOOK = {"name": "BASH_ENV", "value": f"{HOME}/bash_env"}
 _NOTE = "REPLACED_BY_ENABLE"
 _UNSET = "unset"
-_DRY_RUN_VARIABLE = "KUBERAY_PROVIDER_DRY_RUN"
+_DRY_RUN_VARIABLE = f"{ENV_PREFIX}DRY_RUN"
 
 
 class SwitchError(ProviderError):
