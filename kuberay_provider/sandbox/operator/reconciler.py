@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from kuberay_provider.inspection.refusals import check_refusals
 from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL
 from kuberay_provider.objects.raycluster import HEAD_GROUP, Group, RayCluster, parse_raycluster
 from kuberay_provider.sandbox.admin import Admin, AdminError, Object
@@ -17,6 +16,7 @@ from kuberay_provider.sandbox.operator.decision import decide
 from kuberay_provider.sandbox.operator.expectations import Expectations
 from kuberay_provider.sandbox.operator.pods import is_orphan, label, new_replica, read_pod
 from kuberay_provider.sandbox.operator.status import Failure, cluster_status
+from kuberay_provider.sandbox.operator.validation import problems
 
 logger = logging.getLogger(__name__)
 
@@ -57,9 +57,10 @@ class Reconciler:
             self.expectations.forget(name)
             self._written.pop(name, None)
             return True
-        cluster = parse_raycluster(document)
-        if not _is_valid(cluster):
+        if problem := next(problems(document), None):
+            logger.warning("RayCluster %s is invalid, and is left alone: %s", name, problem)
             return True
+        cluster = parse_raycluster(document)
         try:
             finished, failure = self._scale(cluster), None
         except _Refused as refused:
@@ -137,13 +138,3 @@ class Reconciler:
             self._written[cluster.name] = self._admin.patch(
                 "rayclusters", self._namespace, cluster.name, {"status": status}, "status"
             )
-
-
-def _is_valid(cluster: RayCluster) -> bool:
-    """KubeRay leaves alone, whole, a cluster that fails its validation."""
-    spec = cluster.document["spec"]
-    allowed = () if spec.get("enableInTreeAutoscaling") else ("suspended",)
-    refusals = [finding for finding in check_refusals(spec) if finding.check not in allowed]
-    for refusal in refusals:
-        logger.warning("RayCluster %s: %s: %s", cluster.name, refusal.message, refusal.fix)
-    return not refusals
