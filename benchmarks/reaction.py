@@ -14,7 +14,7 @@ from benchmarks.peers import STOCK, TUNED, Peers, column, side_by_side
 from benchmarks.results import OURS, Table, at_most, exactly
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import Sandbox, builders
-from kuberay_provider.sandbox.processes import Process
+from kuberay_provider.sandbox.host.processes import Process
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 
 BURST_LIMIT_S = 10

@@ -6,7 +6,7 @@ from kuberay_provider.sandbox.real_apiserver import RealApiServer
 from tests.fixtures import admin, namespace, relay  # noqa: F401
 
 # Tests that the modules here import from tests/ should still explain a failed assert.
-pytest.register_assert_rewrite("tests.apiserver", "tests.scenarios")
+pytest.register_assert_rewrite("tests.sandbox", "tests.scenarios")
 
 
 @pytest.fixture(scope="session")

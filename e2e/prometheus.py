@@ -11,7 +11,7 @@ import requests
 import yaml
 
 from kuberay_provider.sandbox.admin import loopback_session
-from kuberay_provider.sandbox.ports import Ports
+from kuberay_provider.sandbox.host.ports import Ports
 
 MONITORING = Path(__file__).parents[1] / "config" / "monitoring"
 AUTOSCALER_PORT = "44217"

@@ -22,14 +22,13 @@ from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.apiserver import EmbeddedApiServer
 from kuberay_provider.sandbox.cluster_access import ClusterAccess
-from kuberay_provider.sandbox.kubelet import Kubelet
-from kuberay_provider.sandbox.local_pod import Behaviour
+from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
+from kuberay_provider.sandbox.host.processes import Process, Processes
+from kuberay_provider.sandbox.kubelet import Behaviour, Kubelet
+from kuberay_provider.sandbox.nodes.containers import RayContainers, uses_v2
+from kuberay_provider.sandbox.nodes.environment import ray_environment
+from kuberay_provider.sandbox.nodes.link import RayLink
 from kuberay_provider.sandbox.operator import Operator
-from kuberay_provider.sandbox.ports import LOOPBACK, Ports
-from kuberay_provider.sandbox.processes import Process, Processes
-from kuberay_provider.sandbox.ray_containers import RayContainers, uses_v2
-from kuberay_provider.sandbox.ray_env import ray_environment
-from kuberay_provider.sandbox.ray_link import RayLink
 from kuberay_provider.sandbox.server import ApiServer
 
 T = TypeVar("T")
@@ -144,7 +143,7 @@ class Sandbox(ClusterAccess):
             site = self.directory / "site"
             if not site.exists():
                 site.mkdir()
-                shutil.copy(Path(__file__).with_name("ray_pod_ips.py"), site / "sitecustomize.py")
+                shutil.copy(Path(__file__).parent / "nodes/pod_ips.py", site / "sitecustomize.py")
             paths = (str(site), self.env.get("PYTHONPATH"))
             added["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return added | dict(env or {})

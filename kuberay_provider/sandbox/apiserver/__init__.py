@@ -14,7 +14,7 @@ from kuberay_provider.sandbox.apiserver.access import User, Users
 from kuberay_provider.sandbox.apiserver.api import Api, decode
 from kuberay_provider.sandbox.apiserver.routes import Route, route_of
 from kuberay_provider.sandbox.apiserver.status import Refusal
-from kuberay_provider.sandbox.loopback import Exchange, LoopbackServer
+from kuberay_provider.sandbox.host.loopback import Exchange, LoopbackServer
 from kuberay_provider.sandbox.server import ApiServer
 
 _MAX_BODY_BYTES = 3 * 2**20

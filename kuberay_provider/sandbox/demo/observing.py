@@ -12,8 +12,8 @@ from kuberay_provider.objects.raycluster import parse_raycluster
 from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.demo.scenarios import JOB_PREFIX
 from kuberay_provider.sandbox.harness import Sandbox
+from kuberay_provider.sandbox.host.processes import Process
 from kuberay_provider.sandbox.operator.pods import is_ready, label
-from kuberay_provider.sandbox.processes import Process
 from kuberay_provider.sandbox.relay import Relay
 
 _GROUP_FIELD = re.compile(r"/spec/workerGroupSpecs/(\d+)/(.+)")

@@ -7,7 +7,7 @@ from kuberay_provider.sandbox.demo.observing import Observer
 from kuberay_provider.sandbox.demo.scenarios import Scenario
 from kuberay_provider.sandbox.demo.view import View
 from kuberay_provider.sandbox.harness import Sandbox
-from kuberay_provider.sandbox.local_pod import Behaviour
+from kuberay_provider.sandbox.kubelet import Behaviour
 from kuberay_provider.sandbox.relay import Relay
 
 TIME_LIMIT_S = 180.0  # several times the usual, for a busy machine

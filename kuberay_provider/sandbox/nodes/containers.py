@@ -10,7 +10,7 @@ from typing import Any
 
 from kuberay_provider.node_types import NodeType
 from kuberay_provider.objects.raycluster import HEAD_GROUP, V2_VARIABLE
-from kuberay_provider.sandbox.processes import Process, Processes
+from kuberay_provider.sandbox.host.processes import Process, Processes
 
 
 def uses_v2(cluster: Mapping[str, Any]) -> bool:
@@ -59,5 +59,5 @@ class RayContainers:
             "RAY_NODE_TYPE_NAME": node_type.name,
             V2_VARIABLE: str(int(v2)),
         }
-        command = [sys.executable, "-m", f"{__package__}.ray_node", json.dumps(spec)]
+        command = [sys.executable, "-m", f"{__package__}.node", json.dumps(spec)]
         return Container(self.processes.start(pod, command, env), files.with_suffix(".ready"))

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.sandbox.processes import Processes
+from kuberay_provider.sandbox.host.processes import Processes
 
 ANSWER_TIMEOUT_S = 90
 

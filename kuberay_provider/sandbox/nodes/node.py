@@ -16,7 +16,7 @@ from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from kuberay_provider.sandbox.ports import LOOPBACK, Ports
+from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
 
 OBJECT_STORE_BYTES = 80 * 2**20  # just over the least that Ray accepts
 IDLE_AGENT = '/bin/sh -c "exec cat"'  # the shell swallows the flags that the raylet adds

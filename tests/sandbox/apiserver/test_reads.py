@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 from kuberay_provider.sandbox import builders
-from tests.apiserver.support import add_cluster, add_pod, names, refusal, version
+from tests.sandbox.apiserver.support import add_cluster, add_pod, names, refusal, version
 
 
 def take(watch, count):

@@ -19,7 +19,7 @@ from kuberay_provider.errors import ProviderError
 from kuberay_provider.objects.pod import GROUP_LABEL
 from kuberay_provider.sandbox.admin import Admin, AdminError, Object
 from kuberay_provider.sandbox.apiserver.access import api_group
-from kuberay_provider.sandbox.control_plane import ControlPlane
+from kuberay_provider.sandbox.real_apiserver.control_plane import ControlPlane
 from kuberay_provider.sandbox.server import QUOTA_MESSAGE, ApiServer
 
 _OWN_CRD = Path(__file__).with_name("raycluster_crd.yaml")

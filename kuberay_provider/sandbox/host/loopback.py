@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from kuberay_provider.sandbox.ports import LOOPBACK
+from kuberay_provider.sandbox.host.ports import LOOPBACK
 
 _JSON = {"Content-Type": "application/json"}
 

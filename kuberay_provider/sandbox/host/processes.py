@@ -12,7 +12,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kuberay_provider.sandbox import reaper
+from kuberay_provider.sandbox.host import reaper
 
 # The child reports itself, so that there is no instant at which the reaper could miss it.
 _REPORT_THEN_RUN = ("/bin/sh", "-c", 'echo "+$$" >&0 && exec "$@" </dev/null', "sh")

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 import pytest
 
 from kuberay_provider.sandbox import builders
-from tests.apiserver.support import add_cluster, add_pod, names, refusal, version
+from tests.sandbox.apiserver.support import add_cluster, add_pod, names, refusal, version
 
 
 def test_a_new_pod_gets_an_identity_defaults_and_a_pending_status(admin, namespace):

@@ -5,7 +5,7 @@ import requests
 
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.sandbox.apiserver import EmbeddedApiServer
-from tests.apiserver.support import add_pod, refusal, version
+from tests.sandbox.apiserver.support import add_pod, refusal, version
 
 
 def test_compaction_expires_continue_tokens_and_old_watches():

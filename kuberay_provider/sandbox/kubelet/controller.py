@@ -18,11 +18,11 @@ from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox.admin import Admin, AdminError, Object
+from kuberay_provider.sandbox.host.processes import Process
 from kuberay_provider.sandbox.informer import Informer
-from kuberay_provider.sandbox.local_pod import Behaviour, LocalPod
+from kuberay_provider.sandbox.kubelet.local_pod import Behaviour, LocalPod
+from kuberay_provider.sandbox.nodes.containers import RayContainers, uses_v2
 from kuberay_provider.sandbox.operator.pods import label
-from kuberay_provider.sandbox.processes import Process
-from kuberay_provider.sandbox.ray_containers import RayContainers, uses_v2
 
 MAX_RAY_NODES = 24  # further pods are unschedulable, so that no test can exhaust the machine
 TICK_S = 0.05

@@ -6,7 +6,7 @@ from enum import Enum
 
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.admin import Object
-from kuberay_provider.sandbox.ray_containers import Container
+from kuberay_provider.sandbox.nodes.containers import Container
 
 RESTART_DELAY_S = 1.0
 LONGEST_GRACE_S = 3.0

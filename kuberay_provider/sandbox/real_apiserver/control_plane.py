@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.sandbox.ports import LOOPBACK, Ports
+from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
 
 # The program replaces the shell. A subshell waits for its input to end, which happens however this
 # process ends, and then kills the program and removes the directory given as $0.

@@ -5,7 +5,7 @@ import secrets
 import site
 from pathlib import Path
 
-from kuberay_provider.sandbox.ports import LOOPBACK, Ports
+from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
 from kuberay_provider.settings import ENV_PREFIX
 
 _NOT_INHERITED = ("RAY_", "KUBERNETES_", "KUBECONFIG", "TPU_", "CUDA_VISIBLE_DEVICES", ENV_PREFIX)

@@ -3,7 +3,7 @@
 import pytest
 
 from kuberay_provider.sandbox.apiserver.patches import STRATEGIC_PATCH
-from tests.apiserver.support import GROUP, add_cluster, add_pod, refusal
+from tests.sandbox.apiserver.support import GROUP, add_cluster, add_pod, refusal
 
 SCALE = {"op": "replace", "path": f"{GROUP}/replicas", "value": 3}
 

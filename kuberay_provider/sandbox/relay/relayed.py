@@ -11,7 +11,7 @@ import requests
 
 from kuberay_provider.sandbox.admin import hang_up
 from kuberay_provider.sandbox.apiserver.routes import Route
-from kuberay_provider.sandbox.loopback import Exchange
+from kuberay_provider.sandbox.host.loopback import Exchange
 
 _REQUEST_HEADERS = ("Authorization", "Content-Type", "Accept", "User-Agent")
 _REPLY_HEADERS = ("Content-Type", "Content-Encoding", "Retry-After")

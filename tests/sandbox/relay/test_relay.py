@@ -10,7 +10,7 @@ import requests
 from kuberay_provider.sandbox import faults
 from kuberay_provider.sandbox.admin import Admin, AdminError
 from kuberay_provider.sandbox.relay import Relay
-from tests.apiserver.support import add_pod, names, refusal
+from tests.sandbox.apiserver.support import add_pod, names, refusal
 
 
 @pytest.fixture

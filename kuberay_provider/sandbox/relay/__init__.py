@@ -15,8 +15,8 @@ from typing import Generic, TypeVar
 from kuberay_provider.sandbox import faults
 from kuberay_provider.sandbox.admin import loopback_session
 from kuberay_provider.sandbox.apiserver.routes import route_of
-from kuberay_provider.sandbox.loopback import Exchange, LoopbackServer
-from kuberay_provider.sandbox.relayed import Record, Relayed
+from kuberay_provider.sandbox.host.loopback import Exchange, LoopbackServer
+from kuberay_provider.sandbox.relay.relayed import Record, Relayed
 from kuberay_provider.sandbox.server import ApiServer, Role, write_kubeconfig
 
 _Effect = TypeVar("_Effect")

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from kuberay_provider.sandbox.admin import Admin
-from tests.apiserver.support import add_cluster, add_pod, names, refusal
+from tests.sandbox.apiserver.support import add_cluster, add_pod, names, refusal
 
 ANNOTATE = {"metadata": {"annotations": {"a": "b"}}}
 

@@ -1,0 +1,1 @@
+"""What the sandbox takes from this machine: processes, a scratch directory and loopback ports."""
