@@ -30,7 +30,7 @@ def fetch_explanation(snapshot: Snapshot, address: str | None) -> Explanation | 
     from kuberay_provider.sidecar.gcs import read_explanation  # imports Ray
 
     published = read_explanation(address, TIMEOUT_S)
-    if published is None:
+    if not published:
         return Unknown(
             f"the GCS at {address} did not answer, or our sidecar has reported nothing to it. "
             "Check the address and RAY_AUTH_TOKEN."

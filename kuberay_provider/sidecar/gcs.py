@@ -126,7 +126,7 @@ class Gcs:
 
 
 def read_explanation(address: str, timeout: float) -> bytes | None:
-    """What the running sidecar last explained, or None if that cannot be had in time."""
+    """What the sidecar last explained: empty if nothing, None if the GCS did not answer in time."""
     # In a process of its own, since Ray's client retries without limit, prints, and may exit.
     fork = multiprocessing.get_context("fork")
     reader, writer = fork.Pipe(duplex=False)
@@ -134,7 +134,7 @@ def read_explanation(address: str, timeout: float) -> bytes | None:
     fetcher.start()
     writer.close()
     try:
-        return (reader.recv_bytes() or None) if reader.poll(timeout) else None
+        return reader.recv_bytes() if reader.poll(timeout) else None
     except EOFError:
         return None
     finally:

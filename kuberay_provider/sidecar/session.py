@@ -18,3 +18,5 @@ class Session:
     reporting: Reporting
     stop: threading.Event  # set when the loop should return
     heartbeat: Callable[[], None]  # cheap; a loop that stops calling it is restarted
+    # Call it after each whole pass. After a few crashes without one, Ray's own sidecar runs.
+    pass_finished: Callable[[], None] = lambda: None

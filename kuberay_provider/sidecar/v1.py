@@ -110,6 +110,7 @@ class _Loop:
         monitor.update_event_summary()
         monitor.autoscaler.iterate(state)
         self._report(view, gcs_seconds)
+        self._session.pass_finished()
 
     def _report(self, view: View, gcs_seconds: float) -> None:
         monitor, reporting, now = self._monitor, self._session.reporting, time.monotonic()

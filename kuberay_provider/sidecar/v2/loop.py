@@ -129,3 +129,4 @@ class Loop:
         self._demand_changed_at = None
         self._waiting_since = (self._waiting_since or now) if result.demand_waits else None
         metrics.on_pass(result.view, now - began, now - (self._waiting_since or now))
+        self._session.pass_finished()
