@@ -1,5 +1,6 @@
 """A RayCluster as scaling reads it. Absent fields take the CRD's defaults."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ HEAD_GROUP = "headgroup"
 V2_VARIABLE = "RAY_enable_autoscaler_v2"  # in the head's env
 FIELD_MANAGER = "kuberay-provider"
 UNLIMITED_REPLICAS = 2**31 - 1
+# Each attempt to create a pod has a new name, which would make one refusal look like many.
+_REFUSED_POD = re.compile(r'(?<=-)[a-z0-9]{5}(?=" is (?:forbidden|invalid))')
 
 
 @dataclass(frozen=True)
@@ -100,5 +103,6 @@ def _parse_group(index: int, spec: Mapping[str, Any]) -> Group:
 def _replica_failure(status: Mapping[str, Any]) -> str | None:
     for condition in status.get("conditions") or ():
         if condition.get("type") == "ReplicaFailure" and condition.get("status") == "True":
-            return str(condition.get("message") or condition.get("reason") or "no reason given")
+            words = condition.get("message") or condition.get("reason") or "no reason given"
+            return _REFUSED_POD.sub("*", str(words))
     return None
