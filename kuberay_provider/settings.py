@@ -7,6 +7,7 @@ or key wins over the variable.
 import difflib
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -15,7 +16,12 @@ from kuberay_provider.errors import ProviderError
 
 ENV_PREFIX = "KUBERAY_PROVIDER_"
 MAX_SECONDS = 365 * 24 * 3600
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_UNIT_SECONDS = {
+    **{"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "ms": 1e-3},
+    **{"s": 1, "m": 60, "h": 3600, "d": 24 * 3600},
+}
+_TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) *({'|'.join(_UNIT_SECONDS)}) *")
+_DURATION = re.compile(rf"\+?(?:{_TERM.pattern})+")
 
 
 class SettingError(ProviderError):
@@ -23,14 +29,17 @@ class SettingError(ProviderError):
 
 
 def seconds(value: object) -> float:
+    """A number of seconds, or a duration as Kubernetes writes it, with `d` for days besides."""
     text = str(value).strip()
-    unit = _UNIT_SECONDS.get(text[-1:])
     try:
-        number = float(text[:-1]) * unit if unit else float(text)
+        if _DURATION.fullmatch(text):
+            number = sum(float(count) * _UNIT_SECONDS[unit] for count, unit in _TERM.findall(text))
+        else:
+            number = float(text)
     except ValueError:
         number = math.nan
     if not 0 <= number <= MAX_SECONDS:
-        raise ValueError("a duration from 0 to a year, such as 90, 90s or 10m")
+        raise ValueError("a duration from 0 to a year, such as 90, 90s, 10m, 1h30m or 7d")
     return number
 
 

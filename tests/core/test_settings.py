@@ -23,6 +23,23 @@ def test_a_given_value_wins_over_the_variable_which_wins_over_the_default():
     assert settings == Settings(create_timeout=120, dry_run=False, schedule_timeout=600)
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    {
+        **{"90": 90, "1.5m": 90, " 10 m ": 600, "0": 0, "0s": 0, "500ms": 0.5, "5m0s": 300},
+        **{"1h30m": 5400, "1h 30m": 5400, "1m500ms": 60.5, "7d": 604800, "1d12h": 129600},
+    }.items(),
+)
+def test_a_duration_is_read_as_kubernetes_writes_it(written, meant):
+    assert load_settings({"scale_up_delay": written}, {}).scale_up_delay == meant
+
+
+@pytest.mark.parametrize("written", ["1h30", "m", "-5m", "1M", "5 minutes", "1..5s", "nan", "366d"])
+def test_a_duration_that_could_mean_something_else_is_refused(written):
+    with pytest.raises(SettingError, match="use a duration"):
+        load_settings({"scale_up_delay": written}, {})
+
+
 def test_a_mistyped_variable_is_named_but_kubernetes_service_links_are_not():
     assert load_settings({}, {"KUBERAY_PROVIDER_METRICS_SERVICE_HOST": "x"}) == Settings()
     with pytest.raises(SettingError, match="did you mean 'KUBERAY_PROVIDER_DRY_RUN'"):
