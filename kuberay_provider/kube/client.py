@@ -4,6 +4,7 @@ Each try has a time limit. A passing error is tried again, with back-off and jit
 budget: outlasting an outage is the caller's job. A 401 reloads the credentials, once.
 """
 
+import logging
 import os
 import random
 import time
@@ -15,7 +16,7 @@ import msgspec
 from kuberay_provider.kube import credentials
 from kuberay_provider.kube.errors import ApiError, Unauthorized, garbled, refusal
 from kuberay_provider.kube.kubeconfig import Kubeconfig, default_path
-from kuberay_provider.kube.paths import target_of
+from kuberay_provider.kube.paths import raycluster_path, target_of
 from kuberay_provider.kube.transport import Reply, Transport
 from kuberay_provider.settings import SettingError, positive_seconds
 
@@ -25,7 +26,10 @@ RETRY_BUDGET_S = 10.0
 MAX_RETRY_AFTER_S = 32.0  # the most that Kubernetes asks for
 _FIRST_PAUSE_S = 0.2
 _MAX_PAUSE_S = 10.0
+_TRIAL_TIMEOUT_S = 5.0
 _VERBS = {"POST": "create", "PUT": "update"}
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 OnRequest = Callable[[str, str, int | None], None]  # method, resource, status
@@ -87,7 +91,7 @@ class ApiClient:
         return self._with_retries(try_once)
 
     def stream(self, path: str, params: Mapping[str, str], timeout_s: float) -> Reply:
-        """Open a watch, in one try."""
+        """Open a watch or a log, in one try."""
         plain = {"Accept-Encoding": "identity"}  # a proxy that compresses holds events back
         return self._open("GET", path, params, plain, None, timeout_s)
 
@@ -148,14 +152,28 @@ def connect(
     on_request: OnRequest | None = None,
     sleep: Callable[[float], object] = time.sleep,
 ) -> ApiClient:
-    """Find the credentials. Nothing is sent yet."""
+    """Find the credentials. Nothing is sent yet, unless a sidecar has to try its KUBECONFIG."""
     timeout_s = _request_timeout_s()
     paths = kubeconfig or os.environ.get("KUBECONFIG")
-    if not paths and not context and credentials.in_pod():
-        transport = Transport(credentials.service_account)
-    else:
+    if kubeconfig or context or not credentials.in_pod():
         transport = Transport(Kubeconfig(os.fspath(paths or default_path()), context))
+    else:
+        transport = (_if_usable(paths) if paths else None) or Transport(credentials.service_account)
     return ApiClient(transport, timeout_s=timeout_s, on_request=on_request, sleep=sleep)
+
+
+def _if_usable(paths: str) -> Transport | None:
+    """A pod's KUBECONFIG may come from its image, and be meant for the user's own code."""
+    name, namespace = map(os.environ.get, ("RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE"))
+    try:
+        transport = Transport(Kubeconfig(paths, None))
+        if name and namespace and os.environ.get("RAY_HEAD_POD_NAME"):
+            own_cluster = raycluster_path(namespace, name)
+            ApiClient(transport).stream(own_cluster, {}, _TRIAL_TIMEOUT_S).read()
+    except ApiError as error:
+        logger.warning("Using the pod's service account in place of KUBECONFIG: %s", error)
+        return None
+    return transport
 
 
 def pause_after(failures: int, retry_after: float = 0.0) -> float:

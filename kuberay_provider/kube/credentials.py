@@ -1,6 +1,7 @@
 """Where the API server is and who we are.
 
 In order: a kubeconfig or context that the user named, the pod's service account, ~/.kube/config.
+In a pod, an unusable KUBECONFIG gives way to the service account.
 Credentials rotate, so what is found is a function that loads them anew.
 """
 

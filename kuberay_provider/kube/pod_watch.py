@@ -23,6 +23,7 @@ GRACE_S = 1.0  # how long a view may go unwatched while watches fail
 # Longer while a watch is only slow to open: each listing would start it over, for ever.
 OPENING_S = 10.0
 SHORT_STREAM_S = 1.0  # one that ends sooner has failed, so the next waits
+FORBIDDEN_PAUSE_S = 60.0  # the longest wait before we ask again whether we may watch
 
 
 class _Position(NamedTuple):
@@ -46,6 +47,7 @@ class WatchedPods:
         self._current_at = 0.0  # when the view was last known to be current, if there is no stream
         self._failing = False  # no watch has opened since the last one failed
         self._stopped = False
+        self._denials = 0  # of watches in a row
 
     def read(self, *, fresh: bool = False, resize_detail: bool = False) -> PodView:
         with self._listing:
@@ -69,7 +71,7 @@ class WatchedPods:
 
     def _is_current(self) -> bool:
         with self._state:
-            if self._stopped or self._position.version is None:
+            if self._stopped or self._denials or self._position.version is None:
                 return False
             patience = GRACE_S if self._failing else OPENING_S
             return self._stream is not None or time.monotonic() - self._current_at < patience
@@ -105,10 +107,13 @@ class WatchedPods:
                 retry_after = error.retry_after if isinstance(error, ApiError) else 0.0
                 level = logging.DEBUG if isinstance(error, ApiError) else logging.WARNING
                 logger.log(level, "The pod watch broke and will resume: %s", error)
-            if failures:
+            if self._denials:  # A Role can be mended, and an authorizer can err for a moment.
+                retry_after = min(FORBIDDEN_PAUSE_S, 2 ** min(self._denials - 1, 16) - 1)
+            if failures or self._denials:
+                pause = pause_after(max(failures, 1), retry_after)
                 with self._state:
                     self._failing = True
-                    self._state.wait_for(lambda: self._stopped, pause_after(failures, retry_after))
+                    self._state.wait_for(lambda: self._stopped, pause)
 
     def _watch_once(self) -> bool:
         """Follow one stream to its end. Returns whether the next may start at once."""
@@ -124,8 +129,9 @@ class WatchedPods:
         try:
             self._follow(PodStream(self._lister, version, resize_detail), epoch)
         except Forbidden as error:
-            logger.warning("Listing pods on every read, since we may not watch them: %s", error)
-            self._stopped = True
+            if not self._denials:
+                logger.warning("Listing pods on every read, until we may watch them: %s", error)
+            self._denials += 1
         except CannotResume as reason:
             logger.debug("Listing pods again: %s", reason)
             with self._state:
@@ -140,7 +146,7 @@ class WatchedPods:
         began = time.monotonic()
         try:
             with self._state:
-                self._failing = False
+                self._failing, self._denials = False, 0
                 if self._position.epoch != epoch:
                     return
                 self._stream = stream

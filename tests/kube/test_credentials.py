@@ -87,9 +87,38 @@ def test_credentials_are_taken_in_order(account, monkeypatch, tmp_path):
     assert "no Kubernetes credentials" in refusal()
 
 
-def test_a_missing_kubeconfig_never_falls_back_to_another_cluster(account, monkeypatch, tmp_path):
+def test_a_missing_kubeconfig_never_falls_back_to_another_cluster(monkeypatch, tmp_path):
+    kubeconfig(tmp_path / ".kube" / "config", "home")
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "typo"))
     assert "no such file" in refusal()
+
+
+@pytest.mark.parametrize("content", [None, "", "{", "contexts: []"])
+def test_in_a_pod_only_the_variable_gives_way_to_the_service_account(
+    account, monkeypatch, tmp_path, caplog, content
+):
+    path = tmp_path / "of-the-image"
+    if content is not None:
+        path.write_text(content)
+    monkeypatch.setenv("KUBECONFIG", str(path))
+    assert connect().default_namespace == "pod"
+    assert ["in place of KUBECONFIG" in message for message in caplog.messages] == [True]
+    assert "cannot use kubeconfig" in refusal(kubeconfig=str(path))
+    assert "cannot use kubeconfig" in refusal(context="main")
+
+
+@pytest.mark.parametrize(
+    ("status", "chosen"), [(200, "main"), (401, "pod"), (404, "pod"), (None, "pod")]
+)
+def test_a_sidecars_kubeconfig_must_reach_its_own_cluster(
+    account, api, monkeypatch, tmp_path, status, chosen
+):
+    monkeypatch.setenv("KUBECONFIG", kubeconfig(tmp_path / "of-the-image"))
+    for name in ("RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE", "RAY_HEAD_POD_NAME"):
+        monkeypatch.setenv(name, "c")
+    if status:
+        api.get(f"{SERVER}/apis/ray.io/v1/namespaces/c/rayclusters/c", status=status, json={})
+    assert connect().default_namespace == chosen
 
 
 def test_the_first_file_of_a_list_picks_the_context_as_in_kubectl(monkeypatch, tmp_path):

@@ -207,8 +207,18 @@ def test_a_forbidden_watch_falls_back_to_listing_with_one_log_line(start, caplog
     pods.create("second")
     view = pods.read()
     assert view.listed and set(view.pods) == {"first", "second"}
-    assert len(pods.watches) == 1
+    until(lambda: len(pods.watches) == 2)
     assert ["grant 'watch' on pods" in message for message in caplog.messages] == [True]
+
+
+def test_a_watch_that_was_forbidden_once_is_tried_again(start, relay):
+    relay.inject("watch pods", faults.status(403))
+    pods = start()
+    until(lambda: len(pods.watches) >= 2 and not pods.read().listed)
+    listings = pods.listings
+    pods.create("second")
+    pods.shows("first", "second")
+    assert pods.listings == listings
 
 
 def test_asking_for_resize_detail_lists_once_and_is_then_watched(start):
