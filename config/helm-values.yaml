@@ -1,5 +1,6 @@
-# Values for KubeRay's ray-cluster chart. Helm replaces lists whole, so if your values set any of
-# these, edit them instead:  kuberay-provider enable -f values.yaml -o helm --image IMAGE
+# Values for KubeRay's ray-cluster chart. They turn autoscaling on: docs/manifests.md lists what that
+# can break. If your values set any of these keys, or a securityContext for the head, edit them
+# instead:  kuberay-provider enable -f values.yaml -o helm --image IMAGE
 head:
   enableInTreeAutoscaling: true
   autoscalerOptions:
@@ -22,20 +23,17 @@ head:
       mountPath: /opt/kuberay-provider
     resources:
       requests:
-        cpu: 100m
-        memory: 64Mi
+        cpu: 500m
+        memory: 512Mi
       limits:
-        cpu: 100m
-        memory: 64Mi
+        cpu: 500m
+        memory: 512Mi
     securityContext:
-      runAsNonRoot: true
       readOnlyRootFilesystem: true
       allowPrivilegeEscalation: false
       capabilities:
         drop:
         - ALL
-      seccompProfile:
-        type: RuntimeDefault
   volumes:
   - name: log-volume
     emptyDir: {}

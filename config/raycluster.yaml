@@ -39,20 +39,17 @@ spec:
             mountPath: /opt/kuberay-provider
           resources:
             requests:
-              cpu: 100m
-              memory: 64Mi
+              cpu: 500m
+              memory: 512Mi
             limits:
-              cpu: 100m
-              memory: 64Mi
+              cpu: 500m
+              memory: 512Mi
           securityContext:
-            runAsNonRoot: true
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities:
               drop:
               - ALL
-            seccompProfile:
-              type: RuntimeDefault
         volumes:
         - name: kuberay-provider
           emptyDir: {}

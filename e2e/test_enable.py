@@ -1,12 +1,14 @@
 """What `enable` prints passes the real API server's strict validation."""
 
 import os
+import shutil
 
 import pytest
 import yaml
 
 from kuberay_provider.sandbox.admin import AdminError
 from tests.manifests.files import CLUSTER, ROOT, cluster_spec, enabled, kuberay_samples, removed
+from tests.manifests.install_page import kustomized
 
 EXAMPLE = ROOT / "config/raycluster.yaml"
 STRICT = {"fieldValidation": "Strict", "dryRun": "All"}
@@ -45,14 +47,57 @@ def test_strict_validation_would_notice_a_wrong_field(admin, namespace):
         admin.create("rayclusters", namespace, cluster, **STRICT)
 
 
-def test_the_init_container_meets_the_restricted_pod_security_level(admin):
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    restricted = {"metadata": {"generateName": "restricted-", "labels": labels}}
-    namespace = admin.request("POST", "/api/v1/namespaces", restricted)["metadata"]["name"]
-    head = yaml.safe_load(EXAMPLE.read_text())["spec"]["headGroupSpec"]["template"]["spec"]
-    spec = {"containers": head["initContainers"], "volumes": head["volumes"]}
-    pod = {"metadata": {"name": "installer"}, "spec": spec}
-    admin.create("pods", namespace, pod, **STRICT)
-    del spec["containers"][0]["securityContext"]
-    with pytest.raises(AdminError, match="PodSecurity"):
-        admin.create("pods", namespace, pod, **STRICT)
+LOCKED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+NON_ROOT = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+
+
+def sized(cpu, memory):
+    return {key: {"cpu": cpu, "memory": memory} for key in ("requests", "limits")}
+
+
+def head_pod(spec):
+    """With the autoscaler container as KubeRay adds it."""
+    pod, options = spec["headGroupSpec"]["template"]["spec"], spec.get("autoscalerOptions", {})
+    sidecar = {"name": "autoscaler", "image": "ray", "resources": sized("500m", "512Mi")}
+    sidecar |= {key: options[key] for key in ("resources", "securityContext") if key in options}
+    containers = pod["containers"] + [sidecar] * spec["enableInTreeAutoscaling"]
+    return {"metadata": {"name": "head"}, "spec": pod | {"containers": containers}}
+
+
+@pytest.mark.parametrize(
+    ("labels", "limits", "on_pod", "on_ray", "options"),
+    [
+        (RESTRICTED, {}, {}, LOCKED | NON_ROOT, {"securityContext": LOCKED | NON_ROOT}),
+        (RESTRICTED, {}, NON_ROOT, LOCKED, {"securityContext": LOCKED}),
+        (RESTRICTED, {}, {}, LOCKED | NON_ROOT, None),
+        ({}, {"min": {"memory": "100Mi", "cpu": "200m"}}, {}, {}, {}),
+        ({}, {"min": {"memory": "1Gi"}}, {}, {}, {"resources": sized("1", "1Gi")}),
+        ({}, {"max": {"cpu": "300m"}}, {}, {}, {"resources": sized("50m", "1Gi")}),
+    ],
+)
+@pytest.mark.parametrize("route", ["enable", "kustomize"])
+def test_a_head_that_was_admitted_still_is(
+    admin, tmp_path, route, labels, limits, on_pod, on_ray, options
+):
+    if route == "kustomize" and not shutil.which("kubectl"):
+        pytest.skip("needs kubectl, for its kustomize")
+    created = {"metadata": {"generateName": "policy-", "labels": labels}}
+    namespace = admin.request("POST", "/api/v1/namespaces", created)["metadata"]["name"]
+    limit_range = {"metadata": {"name": "a"}, "spec": {"limits": [{"type": "Container"} | limits]}}
+    admin.request("POST", f"/api/v1/namespaces/{namespace}/limitranges", limit_range)
+    document = yaml.safe_load(CLUSTER)
+    spec = document["spec"]
+    spec |= {"enableInTreeAutoscaling": options is not None, "autoscalerOptions": options or {}}
+    pod = spec["headGroupSpec"]["template"]["spec"]
+    pod["securityContext"] = on_pod
+    pod["containers"][0] |= {"securityContext": on_ray, "resources": sized("250m", "2Gi")}
+    admin.create("pods", namespace, head_pod(spec), **STRICT)
+
+    text = yaml.safe_dump(document)
+    text = enabled(text) if route == "enable" else kustomized(text, tmp_path)
+    switched = head_pod(yaml.safe_load(text)["spec"])
+    admin.create("pods", namespace, switched, **STRICT)
+    switched["spec"]["initContainers"][0] |= {"securityContext": {}, "resources": sized("9", "1Mi")}
+    with pytest.raises(AdminError, match=r"PodSecurity|usage per Container"):
+        admin.create("pods", namespace, switched, **STRICT)

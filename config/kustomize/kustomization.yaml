@@ -1,62 +1,54 @@
 # Switches the sidecar into every RayCluster, RayJob and RayService. It needs kustomize 5.
-# These are replacements, not patches, since a patch would replace a custom resource's own lists.
+# It does not turn autoscaling on: set enableInTreeAutoscaling yourself.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources:
-- sidecar.yaml
-replacements:
-- source: {kind: SidecarParts, fieldPath: spec.enableInTreeAutoscaling}
-  targets:
-  - select: {group: ray.io, kind: RayCluster}
-    fieldPaths: ["spec.enableInTreeAutoscaling"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayJob}
-    fieldPaths: ["spec.rayClusterSpec.enableInTreeAutoscaling"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayService}
-    fieldPaths: ["spec.rayClusterConfig.enableInTreeAutoscaling"]
-    options: {create: true}
-- source: {kind: SidecarParts, fieldPath: spec.autoscalerOptions.args}
-  targets:
-  - select: {group: ray.io, kind: RayCluster}
-    fieldPaths: ["spec.autoscalerOptions.args"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayJob}
-    fieldPaths: ["spec.rayClusterSpec.autoscalerOptions.args"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayService}
-    fieldPaths: ["spec.rayClusterConfig.autoscalerOptions.args"]
-    options: {create: true}
-- source: {kind: SidecarParts, fieldPath: spec.autoscalerOptions.volumeMounts.0}
-  targets:
-  - select: {group: ray.io, kind: RayCluster}
-    fieldPaths: ["spec.autoscalerOptions.volumeMounts.[name=kuberay-provider]"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayJob}
-    fieldPaths: ["spec.rayClusterSpec.autoscalerOptions.volumeMounts.[name=kuberay-provider]"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayService}
-    fieldPaths: ["spec.rayClusterConfig.autoscalerOptions.volumeMounts.[name=kuberay-provider]"]
-    options: {create: true}
-- source: {kind: SidecarParts, fieldPath: spec.initContainers.0}
-  targets:
-  - select: {group: ray.io, kind: RayCluster}
-    fieldPaths: ["spec.headGroupSpec.template.spec.initContainers.[name=kuberay-provider]"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayJob}
-    fieldPaths: ["spec.rayClusterSpec.headGroupSpec.template.spec.initContainers.[name=kuberay-provider]"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayService}
-    fieldPaths: ["spec.rayClusterConfig.headGroupSpec.template.spec.initContainers.[name=kuberay-provider]"]
-    options: {create: true}
-- source: {kind: SidecarParts, fieldPath: spec.volumes.0}
-  targets:
-  - select: {group: ray.io, kind: RayCluster}
-    fieldPaths: ["spec.headGroupSpec.template.spec.volumes.[name=kuberay-provider]"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayJob}
-    fieldPaths: ["spec.rayClusterSpec.headGroupSpec.template.spec.volumes.[name=kuberay-provider]"]
-    options: {create: true}
-  - select: {group: ray.io, kind: RayService}
-    fieldPaths: ["spec.rayClusterConfig.headGroupSpec.template.spec.volumes.[name=kuberay-provider]"]
-    options: {create: true}
+components:
+- parts
+# Our init container, the last, takes the resources and security context of Ray's container. So
+# each LimitRange, quota and security policy that admits the head admits it too.
+patches:
+- target: {group: ray.io, kind: RayCluster}
+  patch: |
+    - op: test
+      path: /spec/headGroupSpec/template/spec/initContainers/-1/name
+      value: kuberay-provider
+    - op: remove
+      path: /spec/headGroupSpec/template/spec/containers/0/resources/placeholder
+    - op: copy
+      from: /spec/headGroupSpec/template/spec/containers/0/resources
+      path: /spec/headGroupSpec/template/spec/initContainers/-1/resources
+    - op: remove
+      path: /spec/headGroupSpec/template/spec/containers/0/securityContext/placeholder
+    - op: copy
+      from: /spec/headGroupSpec/template/spec/containers/0/securityContext
+      path: /spec/headGroupSpec/template/spec/initContainers/-1/securityContext
+- target: {group: ray.io, kind: RayJob}
+  patch: |
+    - op: test
+      path: /spec/rayClusterSpec/headGroupSpec/template/spec/initContainers/-1/name
+      value: kuberay-provider
+    - op: remove
+      path: /spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/resources/placeholder
+    - op: copy
+      from: /spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/resources
+      path: /spec/rayClusterSpec/headGroupSpec/template/spec/initContainers/-1/resources
+    - op: remove
+      path: /spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/securityContext/placeholder
+    - op: copy
+      from: /spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/securityContext
+      path: /spec/rayClusterSpec/headGroupSpec/template/spec/initContainers/-1/securityContext
+- target: {group: ray.io, kind: RayService}
+  patch: |
+    - op: test
+      path: /spec/rayClusterConfig/headGroupSpec/template/spec/initContainers/-1/name
+      value: kuberay-provider
+    - op: remove
+      path: /spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/resources/placeholder
+    - op: copy
+      from: /spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/resources
+      path: /spec/rayClusterConfig/headGroupSpec/template/spec/initContainers/-1/resources
+    - op: remove
+      path: /spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/securityContext/placeholder
+    - op: copy
+      from: /spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/securityContext
+      path: /spec/rayClusterConfig/headGroupSpec/template/spec/initContainers/-1/securityContext

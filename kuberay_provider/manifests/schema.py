@@ -24,14 +24,15 @@ class Object:
     required: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
     unread: tuple[str, ...] = ()  # valid here, though we read a namesake one level away
+    common: tuple[str, ...] = ()  # our fields that are also valid under their neighbours
 
 
 # A shape is an Object, [shape] for a list, {str: shape} for a map, a tuple of choices, or a type.
 _STRINGS = {str: str}
 _NAMED = [Object({"name": str})]
-_CONTAINER = Object(
-    {"resources": Object({"limits": _STRINGS, "requests": _STRINGS}), "env": _NAMED}
-)
+_RESOURCES = Object({"limits": _STRINGS, "requests": _STRINGS})
+_SECURITY = Object({"capabilities": Object({"drop": [str]})})
+_CONTAINER = Object({"resources": _RESOURCES, "env": _NAMED, "securityContext": _SECURITY})
 _POD = Object(
     {
         "containers": [_CONTAINER],
@@ -40,7 +41,7 @@ _POD = Object(
         "volumes": _NAMED,
     },
     required=("containers",),
-    unread=("resources",),
+    unread=("resources", "securityContext"),
 )
 _ANY_GROUP = {
     "rayStartParams": _STRINGS,
@@ -79,6 +80,8 @@ _AUTOSCALER_OPTIONS = Object(
         "args": [str],
         "env": _NAMED,
         "volumeMounts": _NAMED,
+        "resources": _RESOURCES,
+        "securityContext": _SECURITY,
     }
 )
 CLUSTER_SPEC = Object(
@@ -109,8 +112,10 @@ HELM_HEAD = Object(
         "autoscalerOptions": _AUTOSCALER_OPTIONS,
         "initContainers": _POD.fields["initContainers"],
         "volumes": _NAMED,
+        "securityContext": _SECURITY,
     },
-    unread=("command", "args", "volumeMounts"),
+    unread=("command", "args", "volumeMounts", "resources"),
+    common=("securityContext",),
 )
 _USUAL_LIMITS = ("cpu", "memory", "nvidia.com/gpu")
 
@@ -167,6 +172,8 @@ def _home(shape: Object, key: str) -> str | None:
 
 def _may_hold(shape: Object, name: str, key: str) -> bool:
     """Whether `key`, a field of `shape`, is also valid under its neighbour `name`."""
+    if key in shape.common:
+        return True
     inner = _inner(shape, name)
     if isinstance(inner, Object):
         return key in inner.fields or key in inner.unread

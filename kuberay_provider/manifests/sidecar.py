@@ -1,6 +1,7 @@
 """Switch our sidecar into a cluster, and out again.
 
-Both work on a `Head`: the four fields that matter, side by side as in KubeRay's Helm values.
+Both work on a `Head`: the fields that matter, side by side as in KubeRay's Helm values. Its
+`securityContext` is that of Ray's container, and is only read.
 What switching in replaces is noted in the init container, so that switching out restores it even
 after the manifest has been through the API server or another formatter.
 """
@@ -11,6 +12,7 @@ from copy import deepcopy
 from typing import Any
 
 from kuberay_provider.errors import ProviderError
+from kuberay_provider.manifests import installer
 from kuberay_provider.manifests.commands import (
     HOME,
     KEYS,
@@ -20,12 +22,12 @@ from kuberay_provider.manifests.commands import (
     starts_ours,
     words,
 )
+from kuberay_provider.manifests.installer import NAME
 from kuberay_provider.settings import ENV_PREFIX
 
 Head = dict[str, Any]
 Switch = Callable[[Head, bool], Head]  # told whether the head's API version has `args`
 
-NAME = "kuberay-provider"  # of the init container and of the volume
 _BASH_HOOK = {"name": "BASH_ENV", "value": f"{HOME}/bash_env"}
 _NOTE = "REPLACED_BY_ENABLE"
 _UNSET = "unset"
@@ -53,10 +55,14 @@ def switch_in(head: Head, image: str, *, via_env: bool = False) -> tuple[Head, l
         head["enableInTreeAutoscaling"] = True
         warnings.append("autoscaling is now on: check each group's minReplicas and maxReplicas")
     options = _filled(head, "autoscalerOptions", {}, replaced)
+    security = head.get("securityContext") or {}
+    if old.get("enableInTreeAutoscaling") is not True:
+        warnings += _secure_new_sidecar(options, security, replaced)
+    container = installer.installer(image, options, security)
     warnings += _start_by_hook(options, replaced) if via_env else _start_by_args(options, replaced)
     for parent, key, item in (
         (options, "volumeMounts", {"name": NAME, "mountPath": HOME, "readOnly": True}),
-        (head, "initContainers", _installer(image)),
+        (head, "initContainers", container),
         (head, "volumes", {"name": NAME, "emptyDir": {}}),
     ):
         if not (has_installer(old) and _named(parent.get(key), NAME)):
@@ -65,7 +71,7 @@ def switch_in(head: Head, image: str, *, via_env: bool = False) -> tuple[Head, l
         warnings.append("the init container was already in: the rest is now set to start from it")
     if not has_installer(old) and options.get("image"):
         warnings.append("autoscalerOptions.image is kept: it must hold the head's version of Ray")
-    _installer_in(head)["image"] = image
+    _installer_in(head).update(installer.upgraded(_installer_in(head), container))
     write_note(head, replaced)
     return head, warnings
 
@@ -89,11 +95,9 @@ def switch_out(head: Head) -> tuple[Head, list[str]]:
     _discard(options, "volumeMounts", NAME, replaced)
     _discard(head, "initContainers", NAME, replaced)
     _discard(head, "volumes", NAME, replaced)
+    _restore(options, "securityContext", replaced)
     _restore_if_empty(head, "autoscalerOptions", replaced)
-    if replaced.get("enableInTreeAutoscaling") == _UNSET:
-        head.pop("enableInTreeAutoscaling", None)
-    elif "enableInTreeAutoscaling" in replaced:
-        head["enableInTreeAutoscaling"] = replaced["enableInTreeAutoscaling"]
+    _restore(head, "enableInTreeAutoscaling", replaced)
     return head, warnings
 
 
@@ -108,10 +112,10 @@ def read_note(head: Head) -> dict[str, Any]:
 
 def write_note(head: Head, replaced: dict[str, Any]) -> None:
     if replaced != read_note(head):
-        installer = _installer_in(head)
-        _discard(installer, "env", _NOTE, {})
+        container = _installer_in(head)
+        _discard(container, "env", _NOTE, {})
         if replaced:
-            _add(installer, "env", {"name": _NOTE, "value": json.dumps(replaced)}, {})
+            _add(container, "env", {"name": _NOTE, "value": json.dumps(replaced)}, {})
 
 
 def _start_by_args(options: Options, replaced: dict[str, Any]) -> list[str]:
@@ -171,24 +175,22 @@ def _discard_hook(options: Options, replaced: dict[str, Any]) -> None:
         _discard(options, "env", _BASH_HOOK["name"], replaced)
 
 
-def _installer(image: str) -> dict[str, Any]:
-    # A quota refuses a container without these; the restricted Pod Security level, without those.
-    resources = {"cpu": "100m", "memory": "64Mi"}
-    security = {
-        "runAsNonRoot": True,
-        "readOnlyRootFilesystem": True,
-        "allowPrivilegeEscalation": False,
-        "capabilities": {"drop": ["ALL"]},
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-    return {
-        "name": NAME,
-        "image": image,
-        "command": ["cp", "-R", "/payload/.", HOME],
-        "volumeMounts": [{"name": NAME, "mountPath": HOME}],
-        "resources": {"requests": resources, "limits": dict(resources)},
-        "securityContext": security,
-    }
+def _secure_new_sidecar(options: Options, security: Options, replaced: dict[str, Any]) -> list[str]:
+    if options.get("securityContext") or not installer.is_unprivileged(security):
+        return []
+    replaced["securityContext"] = options.get("securityContext", _UNSET)
+    options["securityContext"] = installer.unprivileged(security)
+    return [
+        "the restricted Pod Security level would refuse the new autoscaler container, so "
+        "autoscalerOptions.securityContext now follows the Ray container's"
+    ]
+
+
+def _restore(parent: dict[str, Any], key: str, replaced: dict[str, Any]) -> None:
+    if replaced.get(key) == _UNSET:
+        parent.pop(key, None)
+    elif key in replaced:
+        parent[key] = replaced[key]
 
 
 def _installer_in(head: Head) -> dict[str, Any]:

@@ -60,7 +60,9 @@ def _owners(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _head(spec: dict[str, Any]) -> Head:
-    return {key: owner[key] for key, owner in _owners(spec).items() if key in owner}
+    ray = spec["headGroupSpec"]["template"]["spec"]["containers"][0]
+    owners = _owners(spec) | {"securityContext": ray}
+    return {key: owner[key] for key, owner in owners.items() if key in owner}
 
 
 def _put_head(spec: dict[str, Any], head: Head) -> None:

@@ -28,7 +28,9 @@ def new_values(head: Head, switch: Switch) -> Source:
     if volumes := head.pop("volumes", None):
         has_log = any(volume.get("name") == _LOG_VOLUME["name"] for volume in volumes)
         head["volumes"] = volumes if has_log else [*volumes, _LOG_VOLUME]
-    return Source("values", to_yaml(_switched({"head": head}, switch)))
+    values = _switched({"head": head}, switch)
+    values.get("head", {}).pop("securityContext", None)
+    return Source("values", to_yaml(values))
 
 
 def edit_values(source: Source, documents: list[Node], switch: Switch) -> Source:

@@ -258,7 +258,7 @@ def test_removing_quotes_a_script_that_was_edited_since():
     ],
 )
 def test_a_sidecar_that_is_half_in_is_repaired(damage):
-    document = yaml.safe_load(enabled(CLUSTER).replace("64Mi", "99Mi"))
+    document = yaml.safe_load(enabled(CLUSTER).replace("512Mi", "99Mi"))
     damage(document["spec"])
     text = yaml.safe_dump(document)
     assert "already in" in warnings_of(text)

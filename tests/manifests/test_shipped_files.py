@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,8 +14,17 @@ from kuberay_provider.objects.raycluster import parse_raycluster
 from kuberay_provider.sandbox.builders import raycluster
 from kuberay_provider.settings import Settings
 from kuberay_provider.steering import read_steering
-from tests.manifests.files import CLUSTER, IMAGE, ROOT, enabled, output, removed, wrapped
-from tests.manifests.install_page import PAGE, block, blocks
+from tests.manifests.files import (
+    CLUSTER,
+    IMAGE,
+    ROOT,
+    cluster_spec,
+    enabled,
+    output,
+    removed,
+    wrapped,
+)
+from tests.manifests.install_page import PAGE, block, blocks, kustomized
 
 CONFIG = ROOT / "config"
 
@@ -44,7 +52,9 @@ def test_the_helm_values_and_the_kustomize_parts_are_what_enable_adds():
     values = yaml.safe_load(output("enable", "-o", "helm", "--image", IMAGE))
     assert shipped("helm-values.yaml") == values
     head, _ = switch_in({"enableInTreeAutoscaling": True}, "kuberay-provider")
-    assert shipped("kustomize/sidecar.yaml")["spec"] == head
+    del head["enableInTreeAutoscaling"]
+    del head["initContainers"][0]["resources"], head["initContainers"][0]["securityContext"]
+    assert shipped("kustomize/parts/sidecar.yaml")["spec"] == head
 
 
 @pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl, for its kustomize")
@@ -53,14 +63,27 @@ def test_the_helm_values_and_the_kustomize_parts_are_what_enable_adds():
     [CLUSTER, wrapped("RayJob", "rayClusterSpec"), wrapped("RayService", "rayClusterConfig")],
     ids=["RayCluster", "RayJob", "RayService"],
 )
-def test_the_documented_kustomization_gives_what_enable_gives(text, tmp_path):
-    text = re.sub(r"( +)rayVersion", r"\1enableInTreeAutoscaling: true\n\g<0>", text)
-    text = re.sub(r"( +)containers:", r"\1volumes: [{name: mine}]\n\g<0>", text)
-    (tmp_path / "cluster.yaml").write_bytes(text.encode())
-    (tmp_path / "kustomization.yaml").write_text(block("yaml", "components:"))
-    shutil.copytree(CONFIG / "kustomize", tmp_path / "kustomize")
-    built = subprocess.check_output(["kubectl", "kustomize", tmp_path])
-    assert list(yaml.safe_load_all(built)) == [yaml.safe_load(enabled(text))]
+def test_the_documented_kustomization_follows_rays_container_and_turns_nothing_on(text, tmp_path):
+    own = {"resources": {"limits": {"cpu": "2"}}, "securityContext": {"runAsUser": 7}}
+    document = yaml.safe_load(text)
+    pod = cluster_spec(document)["headGroupSpec"]["template"]["spec"]
+    pod |= {"volumes": [{"name": "mine"}], "initContainers": [{"name": "mine"}]}
+    pod["containers"][0] |= own
+    text = yaml.safe_dump(document)
+    expected = yaml.safe_load(enabled(text))
+    spec = cluster_spec(expected)
+    del spec["enableInTreeAutoscaling"]
+    installer = spec["headGroupSpec"]["template"]["spec"]["initContainers"][1]
+    del installer["env"]
+    installer |= own
+    assert yaml.safe_load(kustomized(text, tmp_path)) == expected
+
+
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl, for its kustomize")
+def test_kustomize_leaves_no_null_for_server_side_apply_to_refuse(tmp_path):
+    built = kustomized(CLUSTER, tmp_path)
+    assert "securityContext: {}" in built
+    assert "null" not in built and "placeholder" not in built
 
 
 def test_the_documented_commands_run(tmp_path, monkeypatch):

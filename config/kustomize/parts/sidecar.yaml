@@ -6,7 +6,6 @@ metadata:
   annotations:
     config.kubernetes.io/local-config: 'true'
 spec:
-  enableInTreeAutoscaling: true
   autoscalerOptions:
     args:
     - /opt/kuberay-provider/bin/kuberay-provider run --cluster-name $(RAY_CLUSTER_NAME) --cluster-namespace $(RAY_CLUSTER_NAMESPACE)
@@ -25,22 +24,6 @@ spec:
     volumeMounts:
     - name: kuberay-provider
       mountPath: /opt/kuberay-provider
-    resources:
-      requests:
-        cpu: 100m
-        memory: 64Mi
-      limits:
-        cpu: 100m
-        memory: 64Mi
-    securityContext:
-      runAsNonRoot: true
-      readOnlyRootFilesystem: true
-      allowPrivilegeEscalation: false
-      capabilities:
-        drop:
-        - ALL
-      seccompProfile:
-        type: RuntimeDefault
   volumes:
   - name: kuberay-provider
     emptyDir: {}
