@@ -7,7 +7,7 @@ TOOLS := $(CURDIR)/.tools
 KUBEBUILDER_ASSETS ?= $(TOOLS)/bin
 WITH_SERVERS := KUBEBUILDER_ASSETS="$(KUBEBUILDER_ASSETS)"
 
-.PHONY: demo test e2e lint soak bench tox clean
+.PHONY: demo test e2e e2e-cluster lint soak bench tox clean
 
 demo: $(VENV)/installed
 	$(BIN)/kuberay-provider demo
@@ -17,6 +17,9 @@ test: $(VENV)/installed-test
 
 e2e: $(VENV)/installed-test $(KUBEBUILDER_ASSETS)/kube-apiserver
 	$(WITH_SERVERS) $(BIN)/pytest -n $(JOBS) --dist worksteal e2e
+
+e2e-cluster: $(VENV)/installed-test
+	$(BIN)/pytest --timeout 900 e2e_cluster $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 # Ray's autoscaler config for raycluster.yaml, with this package as the node provider.
-# Make your own with:  kuberay-provider config -f FILE
+# Make your own with:  kuberay-provider config --cluster-name NAME
+# plugin.yaml runs Ray's autoscaler with such a config.
 cluster_name: example
 provider:
   type: external

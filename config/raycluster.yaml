@@ -1,11 +1,13 @@
 # A RayCluster with the sidecar switched in. It needs KubeRay 1.7, and your own build of
 # config/Dockerfile in place of my-team/kuberay-provider:0.1.
+# The requests are low so that it fits on a laptop. In production, make them equal to the limits.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
   name: example
 spec:
   rayVersion: "2.61.0"
+  authOptions: {mode: token}  # Ray 2.61 does not start without a token; KubeRay makes one
   enableInTreeAutoscaling: true
   autoscalerOptions:
     version: v2
@@ -25,6 +27,7 @@ spec:
         - name: ray-head
           image: rayproject/ray:2.61.0
           resources:
+            requests: {cpu: 250m, memory: 2Gi}
             limits: {cpu: "1", memory: 4Gi}
         initContainers:
         - name: kuberay-provider
@@ -64,6 +67,7 @@ spec:
         - name: ray-worker
           image: rayproject/ray:2.61.0
           resources:
+            requests: {cpu: 250m, memory: 1Gi}
             limits: {cpu: "4", memory: 8Gi}
   - groupName: gpu
     minReplicas: 0

@@ -200,7 +200,7 @@ def test_the_documented_dry_run_says_what_it_would_do(pod, sandbox):
     scratch.chmod(0o777)
     (tools / "kubectl").write_text(LOCAL_KUBECTL)
     (tools / "kubectl").chmod(0o755)
-    recipe = block("sh", "--dry-run").replace("/tmp", str(scratch)).rstrip()
+    recipe = block("sh", "run --dry-run").replace("/tmp", str(scratch)).rstrip()
     # Left alone, timeout leaves the process group that this test ends.
     recipe = recipe.replace("timeout ", "timeout --foreground ")
     command = ["sh", "-ec", f"{recipe} --gcs-address {sandbox.gcs_address}"]

@@ -24,7 +24,7 @@ from tests.manifests.files import (
     removed,
     wrapped,
 )
-from tests.manifests.install_page import PAGE, block, blocks, kustomized
+from tests.manifests.install_page import block, blocks, kustomized
 
 CONFIG = ROOT / "config"
 
@@ -91,7 +91,7 @@ def test_the_documented_commands_run(tmp_path, monkeypatch):
     Path("cluster.yaml").write_bytes(CLUSTER.encode())
     Path("values.yaml").write_text("head: {serviceType: NodePort}\n")
     for line in "".join(blocks("sh")).splitlines():
-        if line.startswith("kuberay-provider "):
+        if line.startswith("kuberay-provider ") and " -f " in line:  # the rest need a cluster
             _, *arguments, _, target = shlex.split(line)
             Path(target).write_bytes(output(*arguments).encode())
     assert Path("restored.yaml").read_bytes() == CLUSTER.encode()
@@ -105,9 +105,3 @@ def test_the_documented_annotation_hands_over():
     cluster = parse_raycluster(raycluster("example", annotations={key: value}))
     assert read_steering(cluster, Settings()).hand_over
     assert take_back == f"{key}-"
-
-
-def test_the_pages_links_lead_somewhere():
-    targets = re.findall(r"\]\((\.\./[^)]+)\)", PAGE)
-    assert targets
-    assert [target for target in targets if not (ROOT / "docs" / target).exists()] == []
