@@ -11,6 +11,7 @@ KIND_LABEL = "ray.io/node-type"
 REPLICA_LABEL = "ray.io/worker-group-replica-name"
 GKE_REPLICA_LABEL = "replicaIndex"
 KEEP_ANNOTATION = "kuberay-provider/do-not-scale-down"
+DRAIN_ANNOTATION = "kuberay-provider/drain"
 
 HEAD = "head"
 WORKER = "worker"
@@ -52,6 +53,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     restarts: int = 0  # of Ray's container
     wait: Wait | None = None  # set while Ray's container has yet to run, or to run again
     keep: bool = False  # carries the do-not-scale-down annotation
+    drain: bool = False  # carries the drain annotation
     mistyped: str | None = None  # an annotation that was probably meant to be that one
     sidecar_fault: str | None = None  # of a head: why its autoscaler container does not run
     resize_detail: dict[str, Any] | None = None  # the fields that in-place resize reads

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.scaling.census import Census
-from kuberay_provider.scaling.values import Policy
+from kuberay_provider.scaling.values import GroupSettings
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def is_progress(pod: Pod, census: Mapping[str, Census]) -> bool:
     return pod.name in counted.live and pod.name not in counted.incomplete
 
 
-def next_timeout(shortages: Shortages, policies: Mapping[str, Policy]) -> tuple[str, float] | None:
+def next_timeout(
+    shortages: Shortages, policies: Mapping[str, GroupSettings]
+) -> tuple[str, float] | None:
     """The group that times out next, and when."""
     for name, shortage in shortages.items():
         if name in policies:  # A group that was added during our write has none yet.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kuberay_provider.objects.pod import Pod, WaitReason
 from kuberay_provider.objects.raycluster import Group
-from kuberay_provider.scaling.values import Policy
+from kuberay_provider.scaling.values import GroupSettings
 
 _BLOCKING = {
     WaitReason.GATED,
@@ -50,7 +50,7 @@ def failed_pods(
     blocked: Mapping[str, Blocked],
     pods: Mapping[str, Pod],
     group: Group,
-    policy: Policy,
+    policy: GroupSettings,
     now: float,
 ) -> tuple[list[Pod], float]:
     """The group's pods that have failed, and when the next one will."""

@@ -13,7 +13,7 @@ from kuberay_provider.scaling import backoff, creations, deletions, reverts
 from kuberay_provider.scaling.census import Census, take_census
 from kuberay_provider.scaling.deletions import Deletions
 from kuberay_provider.scaling.events import Event
-from kuberay_provider.scaling.values import Change, Intent, Plan, Policy, Snapshot
+from kuberay_provider.scaling.values import Change, GroupSettings, Intent, Plan, Snapshot
 from kuberay_provider.scaling.waiting import why_never_created
 
 
@@ -59,7 +59,7 @@ def observe(
 
 
 def time_out_creation(
-    memory: Memory, snapshot: Snapshot, policies: Mapping[str, Policy], now: float
+    memory: Memory, snapshot: Snapshot, policies: Mapping[str, GroupSettings], now: float
 ) -> tuple[Memory, list[Event]]:
     timeout = creations.next_timeout(memory.shortages, policies)
     # On a lagging watch the pods may well exist.

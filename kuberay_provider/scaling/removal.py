@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping
 from kuberay_provider.objects.pod import HEAD, Pod
 from kuberay_provider.objects.raycluster import Group, RayCluster
 from kuberay_provider.scaling.census import replicas_of, whole_replicas, workers_by_group
-from kuberay_provider.scaling.values import Policy
+from kuberay_provider.scaling.values import GroupSettings
 
 
 def protected(
     live: Mapping[str, Pod],
     cluster: RayCluster,
-    policies: Mapping[str, Policy],
+    policies: Mapping[str, GroupSettings],
     busy: Collection[str],
 ) -> set[str]:
     """Pods that never count as idle: kept on purpose, not ours to name, or beside a busy host."""

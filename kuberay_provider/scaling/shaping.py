@@ -13,11 +13,11 @@ from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling.backoff import BackOff
 from kuberay_provider.scaling.census import Census
 from kuberay_provider.scaling.explanation import Closure
-from kuberay_provider.scaling.values import Policy
+from kuberay_provider.scaling.values import GroupSettings
 
 
 def closure(
-    census: Census, cluster: RayCluster, policy: Policy, back_off: BackOff | None
+    census: Census, cluster: RayCluster, policy: GroupSettings, back_off: BackOff | None
 ) -> Closure | None:
     """Why we will not write a launch for this group, if we will not."""
     if cluster.halted:
@@ -38,7 +38,7 @@ def backing_off(back_off: BackOff) -> Closure:
 def open_types(
     types: Mapping[str, NodeType],
     census: Mapping[str, Census],
-    policies: Mapping[str, Policy],
+    policies: Mapping[str, GroupSettings],
     shown: Mapping[str, int],
 ) -> dict[str, NodeType]:
     """The types with their true limits, where Ray sees `shown` workers of each group."""

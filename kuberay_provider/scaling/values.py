@@ -5,10 +5,22 @@ from dataclasses import dataclass, field
 
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.objects.raycluster import Group, RayCluster
+from kuberay_provider.objects.schedule import Schedule
 
 
 @dataclass(frozen=True)
-class Policy:
+class Budget:
+    """How many of a group's replicas may drain at once."""
+
+    number: int
+    percent: bool = False
+
+    def of(self, replicas: int) -> int:
+        return -(-replicas * self.number // 100) if self.percent else self.number
+
+
+@dataclass(frozen=True)
+class GroupSettings:
     """The settings in force for one group."""
 
     create_timeout: float
@@ -16,6 +28,15 @@ class Policy:
     gated_pods_time_out: bool = False
     scale_up_paused: bool = False
     scale_down_paused: bool = False
+    retry_after: float = 300.0
+    roll: bool = False
+    max_age: float | None = None
+    drain_timeout: float | None = None
+    disruption_budget: Budget = field(default=Budget(10, percent=True))
+    protect_busy: bool = False
+    optimize: str = "off"
+    price: float | None = None  # of one pod for an hour
+    headroom: Schedule = ()
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,9 @@ def test_the_settings_page_lists_exactly_what_is_declared():
     page = (DOCS / "settings.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (.*?) \| (.*?) \|$", page, re.MULTILINE)
     assert rows == [(name, as_shown(d.default), d.metadata["help"]) for name, d in DECLARED.items()]
-    annotations = re.findall(r"^\| `kuberay-provider/([\w-]+)(\[\.GROUP\])?`", page, re.MULTILINE)
+    annotations = re.findall(r"^\| `kuberay-provider/([\w-]+)(\[?\.GROUP\]?)?`", page, re.MULTILINE)
     assert annotations == [
         *((name, "[.GROUP]") for name in steering.BY_GROUP),
+        *((name, ".GROUP") for name in steering.GROUP_ONLY),
         *((name, "") for name in steering.CLUSTER_ONLY),
     ]

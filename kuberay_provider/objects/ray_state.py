@@ -1,0 +1,92 @@
+"""What Ray's GCS says, as plain values. Times are seconds since the epoch."""
+
+from typing import Literal
+
+import msgspec
+
+Resources = dict[str, float]
+
+
+class Constraint(msgspec.Struct, frozen=True, order=True):
+    """A node's label must have one of these values or, if `negated`, none of them."""
+
+    key: str
+    values: tuple[str, ...]
+    negated: bool = False
+
+
+class Shape(msgspec.Struct, frozen=True, cache_hash=True):
+    """What one task, actor or bundle needs of one node."""
+
+    resources: tuple[tuple[str, float], ...]  # sorted by name
+    selectors: tuple[tuple[Constraint, ...], ...] = ()  # any one must hold; the first is preferred
+    apart: str = ""  # a label that the node must lack, and then gets: STRICT_SPREAD
+    packed: bool = False  # the sum of a STRICT_PACK placement group's bundles
+
+
+def shape_of(resources: Resources) -> Shape:
+    return Shape(tuple(sorted(resources.items())))
+
+
+class Counted(msgspec.Struct, frozen=True):
+    shape: Shape
+    count: int
+
+
+class Gang(msgspec.Struct, frozen=True):
+    """A placement group that waits. It is placed whole or not at all."""
+
+    name: str
+    bundles: tuple[Counted, ...]
+
+
+class RayNode(msgspec.Struct, frozen=True, gc=False):
+    """A hold is our own one-byte placement group, which keeps a draining raylet from exiting."""
+
+    id: str  # in hex
+    pod: str  # empty if it was started without RAY_CLOUD_INSTANCE_ID
+    status: Literal["idle", "busy", "draining", "dead"]  # a hold alone makes it busy
+    total: Resources = {}
+    free: Resources = {}  # may leave out what is used up
+    labels: dict[str, str] = {}
+    idle_for: float = 0.0
+    ip: str = ""
+    working: bool = False  # it has tasks, actors or bundles other than a hold
+    has_objects: bool = False
+    held: bool = False
+
+
+class RayState(msgspec.Struct, frozen=True):
+    nodes: tuple[RayNode, ...] = ()
+    tasks: tuple[Counted, ...] = ()  # tasks and actors that wait, as of a second or two ago
+    gangs: tuple[Gang, ...] = ()
+    requested: tuple[Counted, ...] = ()  # by `request_resources`
+    holds: frozenset[str] = frozenset()  # ids of the nodes that a hold is on, or waits for
+    understood: bool = True  # False if a request has a field that we do not know
+
+
+class Holder(msgspec.Struct, frozen=True):
+    """An actor or a placement group that lives on a node."""
+
+    kind: Literal["actor", "placement-group"]
+    name: str = ""
+    class_name: str = ""
+    job: str = ""
+    moves: bool = False  # its library takes it off a draining node, as Serve and Data do
+    forgotten: bool = False  # it is detached, and its job has ended
+
+    def __str__(self) -> str:
+        words = (self.kind.replace("-", " "), self.class_name, self.name and repr(self.name))
+        return " ".join(filter(None, words))
+
+
+class TaskRun(msgspec.Struct, frozen=True):
+    """A task that has started on a node, from Ray's task events."""
+
+    id: str
+    node_id: str
+    name: str
+    resources: Resources
+    submitted_at: float
+    started_at: float
+    ended_at: float | None = None

@@ -1,0 +1,77 @@
+"""All that one decision may know. Counts are pods unless they are named replicas."""
+
+from enum import Enum
+
+import msgspec
+
+from kuberay_provider.objects.pod import Pod, Wait
+from kuberay_provider.objects.ray_state import Counted, Gang, Holder, RayNode, Resources, TaskRun
+from kuberay_provider.objects.raycluster import Group
+from kuberay_provider.scaling.backoff import BackOff
+from kuberay_provider.scaling.explanation import Closure
+from kuberay_provider.scaling.values import GroupSettings
+
+
+class State(str, Enum):
+    PENDING = "pending"  # it has no Ray node yet
+    IDLE = "idle"
+    BUSY = "busy"
+    DRAINING = "draining"  # its Ray node takes no new work
+    DEAD = "dead"  # its Ray node has ended
+
+
+class Worker(msgspec.Struct, frozen=True, gc=False):
+    pod: Pod
+    state: State
+    # Its living Ray nodes: two between a restart and the GCS noticing the first one's death.
+    nodes: tuple[RayNode, ...] = ()
+    has_joined: bool = False  # now or earlier
+    outdated: str = ""  # how it differs from its group's template, where `roll` is on
+    holders: tuple[Holder, ...] | None = None  # None unless they were asked for
+
+    @property
+    def serves(self) -> bool:
+        """Whether Ray may place work on it."""
+        return self.state is State.IDLE or self.state is State.BUSY
+
+
+class GroupFacts(msgspec.Struct, frozen=True):
+    spec: Group
+    settings: GroupSettings
+    resources: Resources  # of one pod, as the spec predicts
+    labels: dict[str, str] = {}
+    priority: int = 0
+    idle_timeout: float = 60.0
+    workers: tuple[Worker, ...] = ()  # neither ending nor given up
+    ending: tuple[Worker, ...] = ()  # terminating or finished, and not named in workersToDelete
+    named: frozenset[str] = frozenset()  # in workersToDelete, or about to be
+    owed: int = 0  # pods that the spec promises, and that the operator can create now
+    lingering: frozenset[str] = frozenset()  # of `ending`: those that keep a replacement back
+    missing: Wait | None = None  # why pods have not been created, if some have not
+    closed: Closure | None = None  # why it takes no launches
+    back_off: BackOff | None = None  # its last failure, until it gives capacity again
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+
+class Facts(msgspec.Struct, frozen=True):
+    now: float
+    groups: dict[str, GroupFacts]  # in spec order
+    head: Worker | None = None
+    strays: tuple[Worker, ...] = ()  # of groups that the spec no longer has
+    tasks: tuple[Counted, ...] = ()
+    gangs: tuple[Gang, ...] = ()
+    requested: tuple[Counted, ...] = ()
+    task_runs: tuple[TaskRun, ...] = ()  # newly read, where `optimize` is on
+    scale_up_delay: float = 0.0
+    conservative: bool = False
+    limits: dict[str, float] = {}  # totals over all groups, by resource or `price`
+    most_launches: int | None = None  # pods that may be awaited at once
+    join_timeout: float = 3600.0  # for a running pod that never joins Ray
+    queued_pods_time_out: bool = False  # whether that also holds for pods that do not run
+    prefers_cpu_nodes: bool = True  # Ray's AUTOSCALER_CONSERVE_GPU_NODES
+    halted: bool = False  # the RayCluster is suspended or being deleted
+    listed: bool = True  # False for watched pods, which may lag
+    writes_work: bool = True  # False since a patch failed, until one succeeds
