@@ -45,16 +45,20 @@ class _Run(click.Command):
             super().parse_args(lenient, list(ctx.meta[_ARGUMENTS]))
             name, namespace, address = map(lenient.params.get, _STOCK_OPTIONS)
             try:
-                launch = _launch(name, namespace, address, Settings())
+                launch = _launch(ctx, name, namespace, address, Settings())
             except SettingError:
-                launch = _launch(name, namespace, None, Settings())
+                launch = _launch(ctx, name, namespace, None, Settings())
             reason = error.format_message() if isinstance(error, click.UsageError) else str(error)
             Supervisor(launch, by_hand=False).run_rays_own(reason)
             ctx.exit()
 
 
 def _launch(
-    cluster_name: str | None, namespace: str | None, gcs_address: str | None, settings: Settings
+    ctx: click.Context,
+    cluster_name: str | None,
+    namespace: str | None,
+    gcs_address: str | None,
+    settings: Settings,
 ) -> Launch:
     cluster_name = cluster_name or os.environ.get("RAY_CLUSTER_NAME")
     namespace = namespace or os.environ.get("RAY_CLUSTER_NAMESPACE")
@@ -62,7 +66,8 @@ def _launch(
         raise ProviderError("no cluster is named: pass --cluster-name NAME")
     if gcs_address is not None:
         split_address(gcs_address)
-    return Launch(cluster_name, namespace, gcs_address, settings)
+    head_pod = None if _is_by_hand(ctx) else os.environ["RAY_HEAD_POD_NAME"]
+    return Launch(cluster_name, namespace, gcs_address, settings, head_pod)
 
 
 def _is_by_hand(ctx: click.Context) -> bool:
@@ -93,8 +98,8 @@ def command(
     In the head pod, the cluster's name and namespace default to KubeRay's RAY_CLUSTER_NAME and
     RAY_CLUSTER_NAMESPACE.
     """
-    launch = _launch(cluster_name, namespace, gcs_address, settings)
+    launch = _launch(click.get_current_context(), cluster_name, namespace, gcs_address, settings)
 
     from kuberay_provider.sidecar.supervisor import Supervisor
 
-    Supervisor(launch, by_hand=_is_by_hand(click.get_current_context())).run()
+    Supervisor(launch, by_hand=launch.head_pod is None).run()

@@ -45,6 +45,10 @@ def pods_path(namespace: str) -> str:
     return f"/api/v1/namespaces/{checked_name('namespace', namespace)}/pods"
 
 
+def pod_path(namespace: str, name: str) -> str:
+    return f"{pods_path(namespace)}/{checked_name('pod', name)}"
+
+
 def rayclusters_path(namespace: str) -> str:
     version = checked_name("KUBERAY_CRD_VER", os.environ.get("KUBERAY_CRD_VER") or "v1")
     return f"/apis/ray.io/{version}/namespaces/{checked_name('namespace', namespace)}/rayclusters"

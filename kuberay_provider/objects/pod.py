@@ -12,6 +12,8 @@ REPLICA_LABEL = "ray.io/worker-group-replica-name"
 GKE_REPLICA_LABEL = "replicaIndex"
 KEEP_ANNOTATION = "kuberay-provider/do-not-scale-down"
 DRAIN_ANNOTATION = "kuberay-provider/drain"
+# On a head pod, written by the sidecar: why Ray's own runs in its place.
+FALLBACK_ANNOTATION = "kuberay-provider/fallback"
 
 HEAD = "head"
 WORKER = "worker"

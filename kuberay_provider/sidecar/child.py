@@ -14,16 +14,17 @@ import traceback
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from time import sleep
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, TypeVar
 
 from kuberay_provider import __version__
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.kube import ApiError, ClusterApi, connect
+from kuberay_provider.kube import ApiError, ClusterApi, Forbidden, NotFound, Unauthorized, connect
 from kuberay_provider.kube.paths import pod_selector, pods_path
+from kuberay_provider.kube.text import one_line
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.sidecar.address import GCS_PORT, NotUp, join_address
-from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link, Started
+from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link
 from kuberay_provider.sidecar.logs import log_only_to
 from kuberay_provider.steering import read_steering
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from kuberay_provider.sidecar.metrics import Metrics
 
 RETRY_S = 0.5
+SLOW_START_S = 120  # until then, waiting for the head is what a healthy start does
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -51,10 +53,13 @@ def run_autoscaler(launch: Launch, link: Link) -> None:
     log_only_to(link)
     try:
         link.send(_run(launch, link))
-    except ProviderError as error:
+    except (Forbidden, NotFound, Unauthorized) as error:
         link.send(Ended(Cause.REFUSED, str(error)))
+    except ProviderError as error:
+        link.send(Ended(Cause.BAD_SETUP, str(error)))
     except Exception as error:
-        crash = Ended(Cause.FAULT, f"the autoscaler crashed.\n{traceback.format_exc().strip()}")
+        headline = one_line(f"the autoscaler crashed with {type(error).__name__}: {error}")
+        crash = Ended(Cause.FAULT, f"{headline}\n{traceback.format_exc().strip()}")
         link.send(_bad_variable(error) or crash)
 
 
@@ -85,6 +90,8 @@ def _run(launch: Launch, link: Link) -> Ended:
     except (ImportError, AttributeError) as error:
         if isinstance(error, AttributeError) and not _is_rays(error.obj):
             raise
+        if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith("ray"):
+            return Ended(Cause.UNSUPPORTED, f"a module that we need is missing: {error}")
         return Ended(Cause.UNSUPPORTED, f"Ray {version('ray')} is not supported: {error}")
 
 
@@ -110,7 +117,8 @@ def _with_ray(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metric
         if compat.is_authentication_error(error):
             fix = "give the sidecar the head's RAY_AUTH_MODE and token"
             return Ended(Cause.REFUSED, f"the Ray token is missing or wrong: {fix}")
-        return Ended(Cause.FAULT, f"the GCS failed: {' '.join(str(error).split())}")
+        cause = Cause.FAULT if link.has_started else Cause.INTERRUPTED
+        return Ended(cause, f"the GCS failed: {' '.join(str(error).split())}")
 
 
 def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metrics") -> Ended:
@@ -120,7 +128,7 @@ def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metri
     dry_run = launch.settings.dry_run
     gcs = _connect_to_gcs(launch, link)
     log_dir = None if dry_run else _log_dir(gcs, link)
-    link.send(Started(log_dir))
+    link.started(log_dir)
     reporting = Reporting(gcs.session_name, metrics)
     if not dry_run:
         reporting.publish(gcs, log_dir)
@@ -135,9 +143,10 @@ def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metri
     )
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    run_loop(Session(launch.settings, clusters, gcs, reporting, stop, link.heartbeat))
+    ties = (stop, link.heartbeat, link.pass_finished)
+    run_loop(Session(launch.settings, clusters, gcs, reporting, *ties))
     if stop.is_set():
-        return Ended(Cause.FAULT, "the autoscaler was told to stop")
+        return Ended(Cause.INTERRUPTED, "the autoscaler was told to stop")
     gcs.explain(b"")
     return Ended(Cause.HAND_OVER)
 
@@ -169,6 +178,9 @@ def _log_dir(gcs: "Gcs", link: Link) -> Path | None:
 
 
 def _wait_for(what: str, attempt: Callable[[], T], link: Link) -> T:
+    """Each reason to wait is logged once, and once more as a warning if the wait gets long."""
+    began = monotonic()
+    said: set[tuple[int, str]] = set()
     while True:
         link.heartbeat()
         try:
@@ -176,5 +188,9 @@ def _wait_for(what: str, attempt: Callable[[], T], link: Link) -> T:
         except (ApiError, NotUp) as error:
             if isinstance(error, ApiError) and not error.passing:
                 raise
-            log.warning("Waiting for %s: %s", what, error)
+            usual = isinstance(error, NotUp) and monotonic() - began < SLOW_START_S
+            level = logging.INFO if usual else logging.WARNING
+            if (level, str(error)) not in said:
+                said.add((level, str(error)))
+                log.log(level, "Waiting for %s: %s", what, error)
         sleep(RETRY_S)

@@ -1,6 +1,7 @@
 """What passes between the supervisor and its child. Never imports Ray.
 
-The child sends log records, heartbeats (None), one `Started`, and at most one `Ended`.
+The child sends log records, heartbeats (None), one `Started`, a `PassFinished` for each pass, and
+at most one `Ended`.
 """
 
 import logging
@@ -15,6 +16,8 @@ from pathlib import Path
 from kuberay_provider.settings import Settings
 
 HEARTBEAT_EVERY_S = 1
+# Logged, by the image's launcher too, when Ray's own sidecar takes over until the container ends.
+GIVING_WAY = "Running Ray's own sidecar instead: "
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Launch:
     namespace: str | None
     gcs_address: str | None
     settings: Settings
+    head_pod: str | None = None  # set if we are its sidecar container, and not run by hand
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,17 @@ class Started:
     log_dir: Path | None
 
 
+@dataclass(frozen=True)
+class PassFinished:
+    pass
+
+
 class Cause(Enum):
-    FAULT = auto()  # a new process may do better
-    REFUSED = auto()  # bad input: a missing cluster, a denied permission, bad credentials
+    FAULT = auto()  # a crash: a new process may do better
+    HUNG = auto()
+    INTERRUPTED = auto()  # by the GCS before we had started, or by a signal: no fault of ours
+    REFUSED = auto()  # a missing cluster, a denied permission, a bad token: Ray's own would be too
+    BAD_SETUP = auto()  # bad input that Ray's own sidecar may not mind, such as our kubeconfig
     UNSUPPORTED = auto()  # this Ray lacks something that we need
     HAND_OVER = auto()  # the RayCluster asks for Ray's own sidecar
 
@@ -44,7 +56,7 @@ class Cause(Enum):
 @dataclass(frozen=True)
 class Ended:
     cause: Cause
-    message: str = ""
+    message: str = ""  # its first line makes sense alone
 
 
 class Link(logging.Handler):
@@ -52,11 +64,12 @@ class Link(logging.Handler):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__()
+        self.has_started = False
         self._connection = connection
         self._sending = threading.Lock()
         self._next_heartbeat = 0.0
 
-    def send(self, message: logging.LogRecord | Started | Ended | None) -> None:
+    def send(self, message: logging.LogRecord | Started | PassFinished | Ended | None) -> None:
         try:
             with self._sending:
                 self._connection.send(message)
@@ -69,6 +82,13 @@ class Link(logging.Handler):
         if now >= self._next_heartbeat and threading.current_thread() is threading.main_thread():
             self._next_heartbeat = now + HEARTBEAT_EVERY_S
             self.send(None)
+
+    def started(self, log_dir: Path | None) -> None:
+        self.has_started = True
+        self.send(Started(log_dir))
+
+    def pass_finished(self) -> None:
+        self.send(PassFinished())
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -2,7 +2,7 @@
 
 INFO goes to stdout and the rest to stderr, since log collectors take severity from the stream.
 monitor.log is always text, because Ray reads it. A warning that repeats is logged once, and its
-repeats are then told as a count.
+repeats are then told as a count, which says so if they have stopped.
 """
 
 import json
@@ -19,6 +19,7 @@ from pathlib import Path
 
 TEXT = logging.Formatter("%(asctime)s\t%(levelname)s %(filename)s:%(lineno)s -- %(message)s")
 COUNT_EVERY_S = 300
+STOPPED_AFTER_S = 60
 MAX_REMEMBERED = 1000
 _OBJECT_ADDRESS = re.compile(r"0x[0-9a-f]+")
 
@@ -43,6 +44,7 @@ class _Repeats:
     record: logging.LogRecord
     since: float
     count: int = 0
+    last: float = 0.0
 
 
 class SidecarLog(logging.Handler):
@@ -78,6 +80,7 @@ class SidecarLog(logging.Handler):
             key = _OBJECT_ADDRESS.sub("", record.getMessage())
             if key in self._repeats:
                 self._repeats[key].count += 1
+                self._repeats[key].last = self._clock()
                 return
             if len(self._repeats) < MAX_REMEMBERED:
                 self._repeats[key] = _Repeats(record, self._clock())
@@ -103,11 +106,13 @@ class SidecarLog(logging.Handler):
 def _count_record(repeats: _Repeats, now: float) -> logging.LogRecord:
     first = repeats.record
     headline = first.getMessage().partition("\n")[0]
-    values = (repeats.count, now - repeats.since, headline)
-    message = "Repeated %d times in %.0f s: %s"
-    return logging.LogRecord(
-        first.name, first.levelno, first.pathname, first.lineno, message, values, None
-    )
+    level, quiet = first.levelno, now - repeats.last
+    span = f"{now - repeats.since:.0f} s"
+    if quiet >= STOPPED_AFTER_S:  # As a warning, it would read as if the trouble were back.
+        level = logging.INFO
+        span = f"{repeats.last - repeats.since:.0f} s, and not for {quiet:.0f} s since"
+    message = f"Repeated {repeats.count} times in {span}: {headline}"
+    return logging.LogRecord(first.name, level, first.pathname, first.lineno, message, None, None)
 
 
 def log_only_to(handler: logging.Handler) -> None:

@@ -14,6 +14,11 @@ from kuberay_provider.sidecar.link import Launch
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _PR_SET_PDEATHSIG = 1
+# Like `python -m`, but with no working directory on the path, where a queue.py would break Ray.
+_RUN_MODULE = (
+    "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
 
 
 @contextmanager
@@ -47,7 +52,7 @@ def _as_child(work: Callable[[], None], supervisor: int) -> None:
 
 
 def become_rays_own_sidecar(launch: Launch) -> None:
-    command = [sys.executable, "-m", "ray.scripts.scripts", "kuberay-autoscaler"]
+    command = [sys.executable, "-c", _RUN_MODULE, "ray.scripts.scripts", "kuberay-autoscaler"]
     namespace = launch.namespace or open_cluster(launch).namespace
     command += [f"--cluster-name={launch.cluster_name}", f"--cluster-namespace={namespace}"]
     if launch.gcs_address:

@@ -1,11 +1,13 @@
 """Keeps exactly one autoscaler running, ours or Ray's own, until told to stop.
 
 Kubernetes may never restart this container, so a fault restarts a child and never ends this
-process. Only bad input does, and only before the first start of a run by hand. To stay small and
-out of reach of Ray's faults, this process never imports Ray.
+process. Only bad input does, and only before the first start of a run by hand. If ours cannot
+run, or keeps failing, Ray's own does, and the head pod carries a note of why. To stay small and out
+of reach of Ray's faults, this process never imports Ray.
 """
 
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -16,7 +18,16 @@ from multiprocessing.connection import Connection
 
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.sidecar.child import open_cluster, run_autoscaler
-from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link, Started
+from kuberay_provider.sidecar.fallback_note import FallbackNote
+from kuberay_provider.sidecar.link import (
+    GIVING_WAY,
+    Cause,
+    Ended,
+    Launch,
+    Link,
+    PassFinished,
+    Started,
+)
 from kuberay_provider.sidecar.logs import SidecarLog, log_only_to
 from kuberay_provider.sidecar.processes import (
     STOP_SIGNALS,
@@ -24,13 +35,14 @@ from kuberay_provider.sidecar.processes import (
     child_process,
     how_it_ended,
 )
+from kuberay_provider.sidecar.track_record import TrackRecord
 from kuberay_provider.steering import read_steering
 
-HUNG_AFTER_S = 120  # twice the time limit of one API request
 STOP_GRACE_S = 3
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 15
 STEADY_AFTER_S = 60  # a child that lived this long starts the back-off afresh
 HAND_BACK_POLL_S = 1
+RAYS_OWN_TRIES = 5  # if it fails this often in a row, it is no better than ours
 
 log = logging.getLogger(__name__)
 
@@ -46,33 +58,28 @@ class Supervisor:
         *,
         by_hand: bool,
         autoscaler: Callable[[Launch, Link], None] = run_autoscaler,
-        hung_after: float = HUNG_AFTER_S,
+        record: TrackRecord | None = None,
     ) -> None:
         self._launch = launch
         self._may_refuse = by_hand
         self._autoscaler = autoscaler
-        self._hung_after = hung_after
+        self._record = record or TrackRecord()
+        self._note = FallbackNote(launch)
         self._pause = FIRST_PAUSE_S
         self._log = SidecarLog(launch.settings.log_format)
 
     def run(self) -> None:
         """Returns on SIGTERM or SIGINT."""
         with self._until_stopped():
-            while True:
-                began = time.monotonic()
-                try:
-                    ended = self._run_ours()
-                except OSError as error:  # out of memory, processes or file descriptors
-                    ended = Ended(Cause.FAULT, f"cannot start the autoscaler: {error}")
-                if ended.cause is Cause.HAND_OVER:
-                    self._hand_over()
-                elif ended.cause is Cause.UNSUPPORTED:
-                    self._give_way(ended.message)
-                elif ended.cause is Cause.REFUSED and self._may_refuse:
-                    raise ProviderError(ended.message)
-                else:
-                    log.error("Trying again: %s", ended.message)
-                    self._back_off(began)
+            try:
+                while True:
+                    began = time.monotonic()
+                    self._after(self._run_ours(), began)
+            except ProviderError:
+                raise
+            except Exception as error:
+                log.exception("The supervisor failed.")
+                self._give_way(f"the supervisor failed with {type(error).__name__}: {error}")
 
     def run_rays_own(self, reason: str) -> None:
         """Like `run`, for when ours cannot start at all."""
@@ -95,7 +102,30 @@ class Supervisor:
             self._log.tell_counts(all_of_them=True)
             log.info("Stopped.")
 
+    def _after(self, ended: Ended, began: float) -> None:
+        if ended.cause is Cause.HAND_OVER:
+            self._hand_over()
+        elif ended.cause is Cause.UNSUPPORTED:
+            self._give_way(ended.message)
+        elif ended.cause in (Cause.REFUSED, Cause.BAD_SETUP) and self._may_refuse:
+            raise ProviderError(ended.message)
+        else:
+            if ended.cause not in (Cause.REFUSED, Cause.INTERRUPTED):
+                self._record.note_failure(hung=ended.cause is Cause.HUNG)
+            if self._record.should_give_way and not self._launch.settings.dry_run:
+                self._give_way_for_a_while(ended.message)
+            else:
+                log.error("Trying again: %s", ended.message)
+                self._back_off(began)
+
     def _run_ours(self) -> Ended:
+        self._record.note_start()
+        try:
+            return self._run_child()
+        except OSError as error:  # out of memory, processes or file descriptors
+            return Ended(Cause.FAULT, f"cannot start the autoscaler: {error}")
+
+    def _run_child(self) -> Ended:
         reader, writer = Pipe(duplex=False)
 
         def work() -> None:
@@ -105,28 +135,24 @@ class Supervisor:
         with reader, child_process(work) as child:
             writer.close()
             try:
-                return self._listen(reader, self._hung_after)
+                return self._listen(reader)
             except EOFError:
                 child.join(STOP_GRACE_S)
                 return Ended(Cause.FAULT, f"the autoscaler {how_it_ended(child)}")
             except TimeoutError:
-                silence = self._hung_after
-                self._hung_after *= 2  # In case the pass was only slow, let the next one finish.
-                return Ended(Cause.FAULT, f"the autoscaler hung for {silence:g} s")
+                return Ended(Cause.HUNG, f"the autoscaler hung for {self._record.hung_after:g} s")
             except _Stop:
                 child.terminate()
                 with suppress(EOFError, TimeoutError):
-                    self._listen(reader, STOP_GRACE_S, extend=False)
+                    self._listen(reader, stopping=True)
                 raise
 
-    def _listen(self, reader: Connection, patience: float, *, extend: bool = True) -> Ended:
-        """Relay the child's log until it ends. Each heartbeat renews our patience, if `extend`."""
-        deadline = time.monotonic() + patience
-        while (left := deadline - time.monotonic()) > 0 and reader.poll(left):
-            try:
-                message = reader.recv()
-            except Exception as error:  # A kill or a signal can cut a message in two.
-                raise EOFError from error
+    def _listen(self, reader: Connection, *, stopping: bool = False) -> Ended:
+        """Relay the child's log until it ends. Each heartbeat renews our patience."""
+        heard_at, longest_silence = time.monotonic(), 0.0
+        while True:
+            patience = STOP_GRACE_S if stopping else self._record.hung_after
+            message = _receive(reader, heard_at + patience)
             if isinstance(message, Ended):
                 return message
             if isinstance(message, logging.LogRecord):
@@ -134,20 +160,24 @@ class Supervisor:
             elif isinstance(message, Started):
                 self._may_refuse = False
                 self._log.write_to(message.log_dir)
-            elif extend:
-                deadline = time.monotonic() + patience
+            elif not stopping:
+                longest_silence = max(longest_silence, time.monotonic() - heard_at)
+                if isinstance(message, PassFinished):
+                    self._record.note_pass(longest_silence)
+                    self._note.keep(None)
+                    longest_silence = 0.0
                 self._log.tell_counts()
-        raise TimeoutError
+                heard_at = time.monotonic()
 
     def _hand_over(self) -> None:
         log.info("Handing over to Ray's own sidecar, as the RayCluster's annotation asks.")
         self._may_refuse = False
         with closing(self._annotation_says_ray()) as answers:
-            self._run_rays_own(partial(next, answers))
+            self._run_rays_own(lambda: next(answers) is not False)
         log.info("Taking over from Ray's own sidecar.")
 
-    def _annotation_says_ray(self) -> Generator[bool, None, None]:
-        """One answer for each read of the RayCluster. With no news, whoever runs goes on."""
+    def _annotation_says_ray(self) -> Generator[bool | None, None, None]:
+        """One answer for each read of the RayCluster, and None for a read that failed."""
         while True:
             try:
                 clusters = open_cluster(self._launch)
@@ -156,26 +186,60 @@ class Supervisor:
                         yield read_steering(clusters.get(), self._launch.settings).hand_over
             except Exception as error:
                 log.warning("Cannot tell whether to take over again: %s", error)
-                yield True
+                yield None
 
     def _give_way(self, reason: str) -> None:
         if self._launch.settings.dry_run:
             raise ProviderError(reason)
-        log.error("Running Ray's own sidecar instead: %s", reason)
-        self._run_rays_own(lambda: True)
+        log.error("%s%s", GIVING_WAY, reason)
+        self._run_rays_own(lambda: True, reason)
 
-    def _run_rays_own(self, wanted: Callable[[], bool]) -> None:
+    def _give_way_for_a_while(self, last_failure: str) -> None:
+        """Ours is tried again after a rest, or as soon as someone hands over and takes back."""
+        self._may_refuse, self._pause = False, FIRST_PAUSE_S
+        rest = self._record.begin_rest()
+        until = time.monotonic() + rest
+        when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(time.time() + rest))
+        reason = (
+            f"ours failed {self._record.failures} times without finishing a pass, and is tried "
+            f"again at {when}. The last failure: {last_failure}"
+        )
+        log.error("Running Ray's own sidecar instead, because %s", reason)
+        with closing(self._annotation_says_ray()) as answers:
+            handed_over = False
+
+            def wanted() -> bool:
+                nonlocal handed_over
+                says_ray = next(answers)
+                handed_over = handed_over or bool(says_ray)
+                return says_ray is not False if handed_over else time.monotonic() < until
+
+            self._run_rays_own(wanted, reason.partition("\n")[0], RAYS_OWN_TRIES)
+        log.info("Taking over from Ray's own sidecar.")
+
+    def _run_rays_own(
+        self, wanted: Callable[[], bool], reason: str | None = None, tries: float = math.inf
+    ) -> None:
         self._log.write_to(None)  # It rotates monitor.log itself.
-        while True:
+        failures = 0
+        while failures < tries:
             began = time.monotonic()
-            # It keeps no state, and on SIGTERM tells every driver that it died: so it is killed.
-            with child_process(partial(become_rays_own_sidecar, self._launch)) as child:
-                while child.is_alive():
-                    time.sleep(HAND_BACK_POLL_S)  # After an exec, `join` ignores its time limit.
-                    self._log.tell_counts()
-                    if not wanted():
-                        return
-            log.error("Trying again: Ray's own sidecar %s", how_it_ended(child))
+            try:
+                # It keeps no state, and on SIGTERM tells every driver that it died: so kill it.
+                with child_process(partial(become_rays_own_sidecar, self._launch)) as child:
+                    while True:
+                        self._note.keep(reason)
+                        time.sleep(HAND_BACK_POLL_S)  # After an exec, `join` ignores a time limit.
+                        self._log.tell_counts()
+                        if not wanted():
+                            return
+                        if not child.is_alive():
+                            break
+                ending = how_it_ended(child)
+            except OSError as error:
+                ending = f"cannot start: {error}"
+            log.error("Trying again: Ray's own sidecar %s", ending)
+            failures = 1 if time.monotonic() - began > STEADY_AFTER_S else failures + 1
             self._back_off(began)
 
     def _back_off(self, began: float) -> None:
@@ -183,3 +247,12 @@ class Supervisor:
             self._pause = FIRST_PAUSE_S
         time.sleep(self._pause)
         self._pause = min(self._pause * 2, LONGEST_PAUSE_S)
+
+
+def _receive(reader: Connection, deadline: float) -> object:
+    if (left := deadline - time.monotonic()) <= 0 or not reader.poll(left):
+        raise TimeoutError
+    try:
+        return reader.recv()
+    except Exception as error:  # A kill or a signal can cut a message in two.
+        raise EOFError from error

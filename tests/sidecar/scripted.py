@@ -11,6 +11,7 @@ from kuberay_provider.settings import Settings
 from kuberay_provider.sidecar.link import Cause, Ended, Launch, Started
 from kuberay_provider.sidecar.logs import log_only_to
 from kuberay_provider.sidecar.supervisor import Supervisor
+from kuberay_provider.sidecar.track_record import TrackRecord
 
 lives, *script = sys.argv[1:]
 
@@ -38,4 +39,4 @@ def act(launch, link):
 
 hung_after = 1.5 if "hang" in script else 60
 launch = Launch("demo", "default", None, Settings())
-Supervisor(launch, by_hand=True, autoscaler=act, hung_after=hung_after).run()
+Supervisor(launch, by_hand=True, autoscaler=act, record=TrackRecord(hung_after)).run()

@@ -27,16 +27,30 @@ def test_a_repeated_error_is_logged_once_and_then_counted(capsys):
     now = 0
     log = SidecarLog("text", clock=lambda: now)
     for attempt in range(5):
+        now = 70 * attempt
         say(log, logging.ERROR, f"no reply to <Client at {hex(attempt)}>\ndetail")
     assert capsys.readouterr().err.count("no reply") == 1
 
-    now += COUNT_EVERY_S
+    now = COUNT_EVERY_S
     log.tell_counts()
     assert capsys.readouterr().err.endswith("4 times in 300 s: no reply to <Client at 0x0>\n")
 
     now += COUNT_EVERY_S
     say(log, logging.ERROR, "no reply to <Client at 0x9>\ndetail")
     assert capsys.readouterr().err.endswith("-- no reply to <Client at 0x9>\ndetail\n")
+
+
+def test_the_count_of_a_warning_that_has_stopped_says_so_and_is_no_warning(capsys):
+    now = 0
+    log = SidecarLog("text", clock=lambda: now)
+    for second in range(3):
+        now = second
+        say(log, logging.WARNING, "no reply")
+    capsys.readouterr()
+    now = COUNT_EVERY_S
+    log.tell_counts()
+    out, err = capsys.readouterr()
+    assert out.endswith("2 times in 2 s, and not for 298 s since: no reply\n") and not err
 
 
 def test_equal_decisions_are_all_logged(capsys):

@@ -1,0 +1,55 @@
+"""The head pod's annotation that says why Ray's own sidecar runs in place of ours.
+
+`status` and `doctor` read it, from wherever they run. KubeRay's default Role may patch pods, and
+the note goes with the pod that it is true of. Never imports Ray. When our code cannot run at all,
+the image's launcher writes the same note.
+"""
+
+import logging
+import time
+from contextlib import closing
+
+import msgspec
+
+from kuberay_provider.kube import Forbidden, NotFound
+from kuberay_provider.kube.paths import pod_path
+from kuberay_provider.kube.text import one_line
+from kuberay_provider.objects.pod import FALLBACK_ANNOTATION
+from kuberay_provider.sidecar.child import open_cluster
+from kuberay_provider.sidecar.link import Launch
+
+RETRY_S, RETRY_AFTER_REFUSAL_S = 5, 300
+
+log = logging.getLogger(__name__)
+
+
+class FallbackNote:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._wanted: str | None = None
+        self._due_at: float | None = 0.0  # An earlier run of this container may have left one.
+
+    def keep(self, reason: str | None) -> None:
+        """Have the pod carry `reason`, or no note. Call it often: it retries a failed write."""
+        if reason != self._wanted:
+            self._wanted, self._due_at = reason, 0.0
+        if self._launch.head_pod and self._due_at is not None and self._due_at <= time.monotonic():
+            try:
+                self._write(self._launch.head_pod, reason and one_line(reason))
+                self._due_at = None
+            except Exception as error:  # Scaling matters more than the note.
+                refused = isinstance(error, Forbidden | NotFound)
+                self._due_at = time.monotonic() + (RETRY_AFTER_REFUSAL_S if refused else RETRY_S)
+                level = logging.DEBUG if refused and reason is None else logging.WARNING
+                log.log(level, "Cannot note on the head pod which sidecar runs: %s", error)
+
+    def _write(self, pod: str, note: str | None) -> None:
+        clusters = open_cluster(self._launch)
+        with closing(clusters.client) as client:
+            path = pod_path(clusters.namespace, pod)
+            if note is None:
+                metadata = msgspec.json.decode(client.request("GET", path))["metadata"]
+                if FALLBACK_ANNOTATION not in metadata.get("annotations", ()):
+                    return
+            patch = {"metadata": {"annotations": {FALLBACK_ANNOTATION: note}}}
+            client.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
