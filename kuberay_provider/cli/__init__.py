@@ -1,6 +1,7 @@
 """The `kuberay-provider` command. Each subcommand is the `command` of the module of its name.
 
-Those modules import anything slow inside the command, so that `--help` answers at once.
+Those modules import anything slow inside the command, so that `--help` answers at once, and
+works in the pod, where some packages are missing.
 """
 
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from kuberay_provider import __version__
 from kuberay_provider.errors import ProviderError
 
 COMMANDS = ("run", "config", "enable", "status", "doctor", "demo")
+# The image's payload leaves these packages out. The commands that need them are for a laptop.
+_NOT_IN_THE_POD = ("kuberay_provider.sandbox", "kuberay_provider.simulation")
 
 
 class _Commands(click.Group):
@@ -43,6 +46,13 @@ def _errors_in_one_line(ctx: click.Context) -> Iterator[None]:
         yield
     except ProviderError as error:
         raise click.ClickException(" ".join(str(error).splitlines())) from None
+    except ModuleNotFoundError as error:
+        if error.name not in _NOT_IN_THE_POD:
+            raise
+        raise click.ClickException(
+            f"'{ctx.invoked_subcommand}' is left out of the sidecar's image, since it needs no "
+            "cluster: install kuberay-provider with pip, and run it on your own machine"
+        ) from None
     except click.UsageError as error:
         command = (error.ctx or ctx).command_path
         short = click.ClickException(f"{error.format_message()} See '{command} --help'.")
