@@ -21,6 +21,7 @@ import yaml
 
 from e2e.ray_only import create_ray_only_environment
 from kuberay_provider import __version__
+from kuberay_provider.cli import COMMANDS
 from kuberay_provider.kube.credentials import SERVICE_ACCOUNT
 from kuberay_provider.manifests.commands import HOME
 from kuberay_provider.sandbox import Sandbox
@@ -133,10 +134,10 @@ class HeadPod:
                 source, target = copied.split()
                 shutil.copytree(ROOT / source, context / target)
         # The service account's mount is moved like the others.
-        credentials = context / "kuberay_provider/kube/credentials.py"
-        text = credentials.read_text()
-        assert str(SERVICE_ACCOUNT) in text
-        credentials.write_text(text.replace(str(SERVICE_ACCOUNT), str(self.account)))
+        for name in ("kuberay_provider/kube/credentials.py", "config/image/leave_note.py"):
+            text = (context / name).read_text()
+            assert str(SERVICE_ACCOUNT) in text
+            (context / name).write_text(text.replace(str(SERVICE_ACCOUNT), str(self.account)))
         for command in steps("RUN"):
             env = os.environ | {"PATH": self.path}
             subprocess.run(self.moved(command), shell=True, check=True, cwd=context, env=env)
@@ -246,13 +247,23 @@ def test_the_images_packages_win_and_child_processes_find_ours(pod, launcher):
 
 
 def test_each_supported_python_has_its_own_build_and_any_other_gets_one_line(pod, launcher):
-    for minor in range(10, 14):
-        assert list(pod.volume.glob(f"lib/python3.{minor}/msgspec/*.cpython-3{minor}-*.so"))
+    for minor in range(10, 15):
+        for machine, elf_number in {"x86_64": 62, "aarch64": 183}.items():
+            name = f"lib/python3.{minor}/msgspec/_core.cpython-3{minor}-{machine}-linux-gnu.so"
+            assert (pod.volume / name).read_bytes()[18] == elf_number
     shutil.rmtree(pod.volume / f"lib/python3.{sys.version_info.minor}")
     result = pod.run(launcher, "--version")
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
     assert "use an image with one of python3." in line
+
+
+def test_the_payload_has_no_sandbox_and_every_command_works_or_says_why_not(pod, launcher):
+    assert not list(pod.volume.rglob("sandbox")) + list(pod.volume.rglob("simulation"))
+    listed = pod.run(launcher, "--help").stdout.partition("Commands:\n")[2]
+    assert [row.split()[0] for row in listed.splitlines()] == list(COMMANDS)
+    (line,) = pod.run(launcher, "demo").stderr.splitlines()
+    assert "'demo' is left out of the sidecar's image" in line
 
 
 def _config_from_example(launcher):

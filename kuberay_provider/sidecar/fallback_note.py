@@ -37,8 +37,10 @@ class FallbackNote:
             try:
                 self._write(self._launch.head_pod, reason and one_line(reason))
                 self._due_at = None
+            except NotFound:  # The pod is gone, so no one could read a note.
+                self._due_at = None
             except Exception as error:  # Scaling matters more than the note.
-                refused = isinstance(error, Forbidden | NotFound)
+                refused = isinstance(error, Forbidden)
                 self._due_at = time.monotonic() + (RETRY_AFTER_REFUSAL_S if refused else RETRY_S)
                 level = logging.DEBUG if refused and reason is None else logging.WARNING
                 log.log(level, "Cannot note on the head pod which sidecar runs: %s", error)

@@ -8,6 +8,7 @@ from functools import partial
 
 import psutil
 
+from kuberay_provider.objects.pod import FALLBACK_ANNOTATION
 from tests.waiting import is_gone, until
 
 RUN = (sys.executable, "-m", "kuberay_provider", "run")
@@ -16,8 +17,23 @@ _LEFT_OUT = ("RAY_CLUSTER_", "RAY_HEAD_POD_NAME", "KUBERAY_PROVIDER_", "KUBECONF
 eventually = partial(until, pause=0.05)  # each look reads files or asks another process
 
 
+def install_stand_in_for_ray(directory):
+    """This Ray has a sidecar of its own, and none of the private names that ours needs."""
+    scripts = directory / "ray" / "scripts"
+    scripts.mkdir(parents=True)
+    (scripts.parent / "__init__.py").touch()
+    (scripts / "scripts.py").write_text(
+        "import queue, signal, sys; print('stand-in:', *sys.argv[1:], flush=True); signal.pause()"
+    )
+
+
+def fallback_note(admin, namespace, pod="demo-head"):
+    metadata = admin.get("pods", namespace, pod)["metadata"]
+    return metadata.get("annotations", {}).get(FALLBACK_ANNOTATION)
+
+
 class Running:
-    def __init__(self, directory, command, env=()):
+    def __init__(self, directory, command, env=(), cwd=None):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_LEFT_OUT)}
         name = f"sidecar-{time.monotonic_ns()}"
         self._out, self._err = directory / f"{name}.out", directory / f"{name}.err"
@@ -25,6 +41,7 @@ class Running:
             self.process = subprocess.Popen(
                 [str(part) for part in command],
                 env={**inherited, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", **dict(env)},
+                cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,

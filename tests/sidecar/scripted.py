@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from kuberay_provider.settings import Settings
-from kuberay_provider.sidecar.link import Cause, Ended, Launch, Started
+from kuberay_provider.sidecar import supervisor
+from kuberay_provider.sidecar.link import Cause, Ended, Launch
 from kuberay_provider.sidecar.logs import log_only_to
-from kuberay_provider.sidecar.supervisor import Supervisor
 from kuberay_provider.sidecar.track_record import TrackRecord
 
 lives, *script = sys.argv[1:]
@@ -23,11 +23,13 @@ def act(launch, link):
     role = script[len(Path(lives).read_text()) - 1]
     if role == "refuse":
         return link.send(Ended(Cause.REFUSED, "permission denied"))
-    link.send(Started(None))
+    link.started(None)
     if role == "ignore-sigterm":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.info("alive as %s", role)
-    if role == "die":
+    if role.startswith("pass"):
+        link.pass_finished()
+    if role.endswith("die"):
         os.kill(os.getpid(), signal.SIGKILL)
     while True:
         if role == "hang":
@@ -38,5 +40,13 @@ def act(launch, link):
 
 
 hung_after = 1.5 if "hang" in script else 60
-launch = Launch("demo", "default", None, Settings())
-Supervisor(launch, by_hand=True, autoscaler=act, record=TrackRecord(hung_after)).run()
+launch = Launch(
+    "demo",
+    os.environ.get("NAMESPACE", "default"),
+    None,
+    Settings(),
+    os.environ.get("RAY_HEAD_POD_NAME"),
+)
+supervisor.FIRST_PAUSE_S = supervisor.HAND_BACK_POLL_S = 0.05
+record = TrackRecord(hung_after, first_rest=float(os.environ.get("REST_S", 600)))
+supervisor.Supervisor(launch, by_hand=True, autoscaler=act, record=record).run()

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
+from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.server import write_kubeconfig
-from tests.sidecar.running import RUN, Running, eventually
+from tests.sidecar.running import RUN, Running, eventually, fallback_note, install_stand_in_for_ray
 from tests.waiting import is_gone
 
 IN_POD = {"RAY_HEAD_POD_NAME": "demo-head", "RAY_CLUSTER_NAME": "demo"}
@@ -17,16 +18,13 @@ RAYS_OWN = "stand-in: kuberay-autoscaler --cluster-name=demo --cluster-namespace
 
 @pytest.fixture
 def run(tmp_path, api_server, namespace):
-    """This Ray has a sidecar of its own, and none of the private names that ours needs."""
-    scripts = tmp_path / "ray" / "scripts"
-    scripts.mkdir(parents=True)
-    (scripts.parent / "__init__.py").touch()
-    (scripts / "scripts.py").write_text(
-        "import signal, sys; print('stand-in:', *sys.argv[1:], flush=True); signal.pause()"
-    )
+    install_stand_in_for_ray(tmp_path)
     kubeconfig = api_server.write_kubeconfig(tmp_path / "kubeconfig", namespace)
     base = {"KUBECONFIG": str(kubeconfig), "PYTHONPATH": str(tmp_path)}
-    return lambda *flags, **env: Running(tmp_path, [*RUN, *flags], base | env)
+    home = tmp_path / "home"  # No test may mind what lies in the working directory.
+    home.mkdir()
+    (home / "queue.py").write_text("raise SystemExit('the user\\'s queue.py was imported')")
+    return lambda *flags, **env: Running(tmp_path, [*RUN, *flags], base | env, cwd=home)
 
 
 @pytest.fixture
@@ -160,6 +158,22 @@ def test_rays_own_sidecar_runs_only_while_the_annotation_asks(run, cluster, admi
         annotate(None)
         sidecar.says("Taking over")
         assert is_gone(rays_own)
+
+
+@pytest.mark.parametrize(
+    ("flags", "why"), [([], "is not supported"), (["--pod-source", "guess"], "use list or watch")]
+)
+def test_the_head_pod_carries_the_reason_for_giving_way(run, cluster, admin, namespace, flags, why):
+    admin.create("pods", namespace, builders.pod("demo", HEAD_GROUP, "demo-head"))
+    with run(*flags, **IN_POD) as sidecar:
+        assert why in sidecar.until(lambda: fallback_note(admin, namespace))
+
+
+def test_a_healthy_start_warns_of_nothing(run, cluster):
+    with run("--gcs-address", "127.0.0.1:1", PYTHONPATH="", **IN_POD) as sidecar:  # the real Ray
+        sidecar.says("Waiting for the GCS")
+        assert sidecar.stop() == 0
+        assert sidecar.err == "" and sidecar.out.count("Waiting") == 1
 
 
 def test_the_supervisor_does_not_import_ray():
