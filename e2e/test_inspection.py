@@ -3,8 +3,9 @@
 
 import os
 
+from kuberay_provider.inspection import head_endings
 from kuberay_provider.objects.raycluster import HEAD_GROUP
-from kuberay_provider.sandbox.builders import running, worker_group
+from kuberay_provider.sandbox.builders import running, timestamp, worker_group
 from tests.inspection.staging import run, stage
 from tests.inspection.test_doctor import (
     test_a_missing_permission_is_named,
@@ -45,3 +46,27 @@ def test_a_missing_cluster_is_told_from_a_missing_crd(stage, monkeypatch):
     assert "'gone' not found in namespace" in run("status", "--cluster-name", "gone").stderr
     monkeypatch.setenv("KUBERAY_CRD_VER", "v9")
     assert "no RayCluster CRD" in run("status", "--cluster-name", "gone").stderr
+
+
+def test_the_operators_events_show_that_it_keeps_replacing_the_head(stage, relay, monkeypatch):
+    monkeypatch.setattr(head_endings, "AWAIT_ENDING_S", 0)
+    relay.write_kubeconfig(os.environ["KUBECONFIG"], stage.namespace, role="admin")
+    uid = stage.cluster()["metadata"]["uid"]
+
+    def report(name, message, about=uid, **fields):
+        cluster = {"kind": "RayCluster", "namespace": stage.namespace, "name": "c", "uid": about}
+        event = {"metadata": {"name": name}, "involvedObject": cluster, "message": message}
+        event |= {"reason": "DeletedHeadPod", **fields}
+        stage.admin.request("POST", f"/api/v1/namespaces/{stage.namespace}/events", event)
+
+    ended = "terminated status: &ContainerStateTerminated{ExitCode:137,Signal:0,Reason:OOMKilled,"
+    report("once", ended)
+    report("upgrade", "Deleted head Pod", count=5)
+    report("namesake", ended, about="an-earlier-cluster", count=5)
+    report("long-ago", ended, count=5, lastTimestamp=timestamp(0))
+    assert "keeps ending" not in stage.run("status").stdout
+    report("again", ended, count=2)
+    with_no_head = stage.json("status")
+    assert "(3 times, last with exit code 137, OOMKilled)" in str(with_no_head)
+    stage.pod(HEAD_GROUP, "head", running())
+    assert stage.json("status") == with_no_head

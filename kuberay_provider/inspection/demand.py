@@ -4,24 +4,34 @@ No address is guessed: it is the one that the user gave, or the head pod's own w
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from kuberay_provider.inspection.head import Head
+from kuberay_provider.inspection.in_charge import Notice, starts_our_sidecar
 from kuberay_provider.objects.pod import HEAD
+from kuberay_provider.objects.raycluster import V2_VARIABLE, RayCluster
 from kuberay_provider.scaling.explanation import Explanation
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import SettingError
 from kuberay_provider.sidecar.address import GCS_PORT, split_address
 
 TIMEOUT_S = 5.0
+_ASK_RAY = "'ray status' lists the demand."
 
 
 class Unknown(msgspec.Struct, frozen=True):
     why: str
 
 
-def fetch_explanation(snapshot: Snapshot, address: str | None) -> Explanation | Unknown:
+def fetch_explanation(
+    snapshot: Snapshot, address: str | None, head: Head | None, in_charge: Sequence[Notice]
+) -> Explanation | Unknown:
+    if any(notice.rays_own_runs for notice in in_charge):  # Any report would be an old one.
+        return Unknown(f"Ray's own sidecar is in charge, and only ours reports it. {_ASK_RAY}")
+    if _runs_v1(snapshot.cluster, head):
+        return Unknown(f"this cluster runs Ray's v1 autoscaler, and only v2 reports it. {_ASK_RAY}")
     address = address or ambient_address(snapshot, os.environ)
     if address is None:
         return Unknown(
@@ -30,11 +40,12 @@ def fetch_explanation(snapshot: Snapshot, address: str | None) -> Explanation | 
     from kuberay_provider.sidecar.gcs import read_explanation  # imports Ray
 
     published = read_explanation(address, TIMEOUT_S)
-    if not published:
+    if published is None:
         return Unknown(
-            f"the GCS at {address} did not answer, or our sidecar has reported nothing to it. "
-            "Check the address and RAY_AUTH_TOKEN."
+            f"the GCS at {address} did not answer. Check the address and RAY_AUTH_TOKEN."
         )
+    if not published:
+        return Unknown(f"the GCS at {address} holds no report: {_why_no_report(head)}")
     try:
         explanation = msgspec.json.decode(published, type=Explanation)
     except msgspec.DecodeError:
@@ -42,6 +53,25 @@ def fetch_explanation(snapshot: Snapshot, address: str | None) -> Explanation | 
     if explanation.cluster_uid != snapshot.cluster.uid:
         return Unknown(f"the GCS at {address} belongs to another RayCluster. Check the address.")
     return explanation
+
+
+def _runs_v1(cluster: RayCluster, head: Head | None) -> bool:
+    """Only if that is certain. The head pod says what runs, and the spec what it was made from."""
+    variables = head.containers[0].get("env") or () if head and head.containers else ()
+    for variable in variables:
+        if variable.get("name") == V2_VARIABLE:
+            return variable.get("value", "").lower() in ("0", "false")
+    options = cluster.document.get("spec", {}).get("autoscalerOptions") or {}
+    return bool(options.get("version") == "v1")
+
+
+def _why_no_report(head: Head | None) -> str:
+    if head and head.sidecar and not starts_our_sidecar(head.sidecar):
+        return f"the head pod starts Ray's own sidecar, and only ours writes one. {_ASK_RAY}"
+    return (
+        "our sidecar writes one after its first pass, and none under Ray's v1 autoscaler or in a "
+        "dry run. The first lines of its log say which it runs."
+    )
 
 
 def ambient_address(snapshot: Snapshot, environ: Mapping[str, str]) -> str | None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import msgspec
-
 from kuberay_provider.inspection.findings import SEVERITIES, Finding, Report
+from kuberay_provider.inspection.head import SidecarsLog, if_visible, read_head
+from kuberay_provider.inspection.in_charge import who_is_in_charge
 from kuberay_provider.inspection.permissions import check_own_permissions, check_service_account
 from kuberay_provider.inspection.spec_checks import check_spec
 from kuberay_provider.inspection.versions import KUBERAY_VERSION_ANNOTATION, check_version
-from kuberay_provider.kube import ClusterApi, Forbidden, NotFound, pod_source
+from kuberay_provider.kube import ClusterApi, Forbidden, pod_source
 from kuberay_provider.kube.paths import checked_name, pods_path
 from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL, HEAD, Pod
 from kuberay_provider.objects.raycluster import RayCluster
@@ -36,7 +36,7 @@ def _report(name: str, namespace: str, findings: Iterable[Finding]) -> Report:
 
 def _check_live(clusters: ClusterApi) -> Iterator[Finding]:
     yield from check_own_permissions(clusters)
-    version = _if_visible(clusters, "/version").get("gitVersion")
+    version = if_visible(clusters, "/version").get("gitVersion")
     yield from check_version("Kubernetes", version, "run 'kubectl version'")
     try:
         cluster = clusters.get()
@@ -48,6 +48,8 @@ def _check_live(clusters: ClusterApi) -> Iterator[Finding]:
         return
     yield from _removed_groups(cluster, pods)
     yield from _check_head(clusters, cluster, pods)
+    in_charge = who_is_in_charge(cluster, read_head(clusters, pods), SidecarsLog(clusters))
+    yield from (notice.as_finding() for notice in in_charge)
 
 
 def _removed_groups(cluster: RayCluster, pods: Mapping[str, Pod]) -> Iterator[Finding]:
@@ -68,7 +70,7 @@ def _check_head(
 ) -> Iterator[Finding]:
     head: dict[str, Any] = {}
     if name := next((p.name for p in pods.values() if p.kind == HEAD and not p.ending), None):
-        head = _if_visible(clusters, f"{pods_path(cluster.namespace)}/{checked_name('pod', name)}")
+        head = if_visible(clusters, f"{pods_path(cluster.namespace)}/{checked_name('pod', name)}")
     annotations = {**cluster.annotations, **head.get("metadata", {}).get("annotations", {})}
     version = annotations.get(KUBERAY_VERSION_ANNOTATION)
     yield from check_version("KubeRay", version, "look at the operator's image tag")
@@ -80,10 +82,3 @@ def _check_head(
     else:
         message = "found no head pod with a service account to check"
         yield Finding("skipped", "permissions", message, "run doctor again once the head is up")
-
-
-def _if_visible(clusters: ClusterApi, path: str) -> dict[str, Any]:
-    try:
-        return clusters.client.fetch(msgspec.json.Decoder(dict[str, Any]).decode, "GET", path)
-    except (Forbidden, NotFound):
-        return {}

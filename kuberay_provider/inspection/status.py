@@ -4,14 +4,16 @@ Counts are pods, from the census that scaling uses. This is also the JSON that `
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 
 import msgspec
 
 from kuberay_provider.inspection.demand import Unknown
+from kuberay_provider.inspection.head import current_head
+from kuberay_provider.inspection.in_charge import Notice
 from kuberay_provider.node_types import node_types
-from kuberay_provider.objects.pod import HEAD, Pod, Wait, WaitReason
+from kuberay_provider.objects.pod import Pod, Wait, WaitReason
 from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS, RayCluster
 from kuberay_provider.scaling.census import Census, take_census, workers_by_group
 from kuberay_provider.scaling.explanation import Explanation, UnmetDemand
@@ -48,6 +50,7 @@ class Condition(msgspec.Struct, frozen=True):
     status: bool
     message: str = ""
     group: str | None = None
+    fix: str | None = None
 
 
 class ClusterStatus(msgspec.Struct, frozen=True):
@@ -59,7 +62,13 @@ class ClusterStatus(msgspec.Struct, frozen=True):
     unmet_demand_unknown: str | None  # why the above is None
 
 
-def cluster_status(snapshot: Snapshot, told: Explanation | Unknown, now: float) -> ClusterStatus:
+def cluster_status(
+    snapshot: Snapshot,
+    told: Explanation | Unknown,
+    now: float,
+    in_charge: Sequence[Notice] = (),
+    head_keeps_ending: str | None = None,
+) -> ClusterStatus:
     cluster, census = snapshot.cluster, take_census(snapshot, now)
     workers = workers_by_group(snapshot.pods.values())
     removed = sorted(workers.keys() - census.keys())
@@ -69,7 +78,8 @@ def cluster_status(snapshot: Snapshot, told: Explanation | Unknown, now: float) 
         groups=[_group(counted, cluster) for counted in census.values()]
         + [_removed_group(name, workers[name]) for name in removed],
         conditions=[
-            *_head_conditions(snapshot),
+            *_head_conditions(snapshot, head_keeps_ending),
+            *(Condition(it.condition, True, it.message, fix=it.fix) for it in in_charge),
             *_cluster_conditions(cluster),
             *_group_conditions(cluster, census),
             *(Condition("Removed", True, "the spec no longer has it", name) for name in removed),
@@ -112,13 +122,12 @@ def _most_first(waiting: Counter[Wait]) -> list[Waiting]:
     return [Waiting(count, wait.reason, wait.message) for wait, count in waiting.most_common()]
 
 
-def _head_conditions(snapshot: Snapshot) -> Iterator[Condition]:
-    heads = (pod for pod in snapshot.pods.values() if pod.kind == HEAD)
-    head = min(heads, key=lambda pod: (pod.ending, not pod.running), default=None)
-    yield _head_ready(head)
-    if head and head.sidecar_fault:
-        message = f"container autoscaler of {head.name}: {head.sidecar_fault}"
-        yield Condition("SidecarStopped", True, message)
+def _head_conditions(snapshot: Snapshot, keeps_ending: str | None) -> Iterator[Condition]:
+    if keeps_ending:
+        yield Condition("HeadReady", False, "the head keeps ending")
+        yield Condition("HeadKeepsEnding", True, keeps_ending)
+    else:
+        yield _head_ready(current_head(snapshot.pods))
 
 
 def _head_ready(head: Pod | None) -> Condition:
@@ -138,10 +147,7 @@ def _cluster_conditions(cluster: RayCluster) -> Iterator[Condition]:
     yield Condition("ReplicaFailure", failure is not None, failure or "")
     if cluster.halted:
         yield Condition("Suspended", True, "the RayCluster is suspended or being deleted")
-    steering = read_steering(cluster, Settings())
-    if steering.hand_over:
-        yield Condition("HandedOver", True, f"to Ray's own sidecar, by {PREFIX}autoscaler")
-    for problem in steering.problems:
+    for problem in read_steering(cluster, Settings()).problems:
         yield Condition("AnnotationIgnored", True, problem)
 
 

@@ -28,6 +28,7 @@ def status_text(status: ClusterStatus) -> str:
         _table(("GROUP", "MIN", "MAX", "DESIRED", "READY", "PENDING", "LEAVING"), counts),
         _table(("WAITING", "PODS", "REASON", "MESSAGE"), waiting),
         _table(("CONDITION", "STATUS", "GROUP", "MESSAGE"), conditions),
+        "\n".join(f"Fix for {it.type}: {one_line(it.fix)}" for it in status.conditions if it.fix),
         _demand(status),
     ]
     return "\n\n".join(filter(None, sections))

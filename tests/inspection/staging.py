@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from kuberay_provider.cli import main
+from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import builders
 
 
@@ -32,6 +33,16 @@ class Stage:
         self.admin.create("pods", self.namespace, builders.pod(self.name, group, name, **options))
         if status:
             self.admin.patch("pods", self.namespace, name, {"status": status}, "status")
+
+    def head(self, name, options, status=None, **pod_options):
+        """A head whose sidecar container the operator made from these `autoscalerOptions`."""
+        ray = {"name": builders.RAY_CONTAINER, "image": builders.IMAGE}
+        sidecar = {**ray, "name": "autoscaler", "command": ["/bin/bash", "-c", "--"]}
+        sidecar["args"] = ["ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME)"]
+        sidecar |= {key: options[key] for key in ("command", "args", "env") if key in options}
+        status = status or builders.running()
+        status["containerStatuses"] += builders.running(container="autoscaler")["containerStatuses"]
+        self.pod(HEAD_GROUP, name, status, containers=[ray, sidecar], **pod_options)
 
     def run(self, command, *arguments):
         return run(command, "--cluster-name", self.name, *arguments)

@@ -13,7 +13,6 @@ from kuberay_provider.cli.options import open_cluster
 from kuberay_provider.inspection import versions
 from kuberay_provider.kube import pod_source
 from kuberay_provider.objects.pod import WaitReason
-from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.builders import running
 from kuberay_provider.scaling.explanation import Explanation, UnmetDemand
@@ -34,7 +33,7 @@ def example(stage, gcs, tmp_path, monkeypatch):
     cpu |= {"replicas": 2, "scaleStrategy": {"workersToDelete": ["example-cpu-2"]}}
     gpu |= {"replicas": 4}
     uid = stage.create(document)["metadata"]["uid"]
-    stage.pod(HEAD_GROUP, "example-head", running())
+    stage.head("example-head", document["spec"]["autoscalerOptions"])
     stuck = builders.unschedulable(NO_GPU)
     states = {"cpu": [running()] * 3, "gpu": [running(), stuck, stuck, builders.pulling()]}
     for group, statuses in states.items():

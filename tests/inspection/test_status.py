@@ -171,7 +171,12 @@ def test_the_sidecars_report_adds_demand_and_back_offs(stage, gcs):
 
 @pytest.mark.parametrize(
     ("published", "why"),
-    [(None, "did not answer"), (b"{", "unreadable"), (b'{"cluster_uid": "x"}', "another RayCl")],
+    [
+        (None, "did not answer"),
+        (b"", "holds no report"),
+        (b"{", "unreadable"),
+        (b'{"cluster_uid": "x"}', "another RayCl"),
+    ],
 )
 def test_demand_that_cannot_be_had_is_unknown_and_not_none(stage, gcs, published, why):
     stage.cluster(worker_group("a"))

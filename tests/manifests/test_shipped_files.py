@@ -1,6 +1,5 @@
 """config/ and docs/install.md say what the code does."""
 
-import re
 import shlex
 import shutil
 from pathlib import Path

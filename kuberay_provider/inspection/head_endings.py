@@ -1,0 +1,144 @@
+"""Whether the head keeps ending, and why.
+
+Such a head runs for a few seconds at a time, so a look at it alone says now one thing, now another.
+If the kubelet restarts its container, the pod counts that. If KubeRay replaces the whole pod, as
+under `restartPolicy: Never`, only the operator's events count it, or we do while we watch. It keeps
+ending from the second time on, until a head has run for a minute.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from kuberay_provider.inspection.head import Document, Head, if_visible, read_head, read_log
+from kuberay_provider.kube import ApiError, ClusterApi, Forbidden, PodSource
+from kuberay_provider.objects.pod import CLUSTER_LABEL, HEAD, KIND_LABEL, WaitReason
+from kuberay_provider.objects.raycluster import RayCluster
+
+STEADY_AFTER_S = 60
+FORGET_AFTER_S = 35 * 60  # Kubernetes may update a repeating event only every 30 minutes.
+AWAIT_ENDING_S = 15.0  # A replaced pod takes its log with it, so we must be there when it ends.
+POLL_S = 0.5
+LAST_LINES, LAST_CHARACTERS = 4, 330
+_EXIT = re.compile(r"ExitCode:(-?[0-9]+),Signal:[0-9]+,Reason:(\w*)")
+
+
+class Endings(NamedTuple):
+    times: int = 0
+    how: str = ""  # of the last
+
+
+class HeadEndings:
+    """Ask it again and again: it remembers what it has seen."""
+
+    def __init__(self, clusters: ClusterApi, pods: PodSource) -> None:
+        self._clusters, self._pods = clusters, pods
+        self._seen: dict[str, str] = {}  # how each ended, by pod
+        self._last_words = ""
+        self._patience = AWAIT_ENDING_S
+
+    def why_it_keeps_ending(self, cluster: RayCluster, head: Head | None, now: float) -> str | None:
+        patience, self._patience = self._patience, 0.0  # Only the first look may take long.
+        if cluster.halted or (head and _has_settled(head, now)):
+            self._seen, self._last_words = {}, ""
+            return None
+        if head and head.pod.finished:
+            self._seen[head.pod.name] = head.pod.why_finished
+        seen = Endings(len(self._seen), next(reversed(self._seen.values()), ""))
+        endings = max(_restarts(head), seen, self._replacements(cluster, now))
+        if endings.times < 2:
+            return None
+        self._last_words = self._last_words or self._await_last_words(head, patience)
+        selector = f"{CLUSTER_LABEL}={cluster.name},{KIND_LABEL}={HEAD}"
+        why = (
+            f"Its log ends: {self._last_words}"
+            if self._last_words
+            else f"To see why: kubectl logs -f -n {cluster.namespace} -l {selector}"
+        )
+        return f"the head keeps ending ({endings.times} times, last with {endings.how}). {why}"
+
+    def _replacements(self, cluster: RayCluster, now: float) -> Endings:
+        path = f"/api/v1/namespaces/{self._clusters.namespace}/events"
+        selector = {"fieldSelector": f"involvedObject.uid={cluster.uid},reason=DeletedHeadPod"}
+        events = [
+            event
+            for event in if_visible(self._clusters, path, selector).get("items") or ()
+            # The operator also deletes heads that have not ended, for an upgrade say.
+            if "terminated status" in event.get("message", "")
+            and now - _last_seen(event) < FORGET_AFTER_S
+        ]
+        if not events:
+            return Endings()
+        times = sum((it.get("series") or it).get("count") or 1 for it in events)
+        ended = _EXIT.search(max(events, key=_last_seen)["message"])
+        return Endings(times, _exit(*ended.groups()) if ended else "a failed pod")
+
+    def _await_last_words(self, head: Head | None, patience: float) -> str:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                if head and (words := self._read_last_words(head, deadline - time.monotonic())):
+                    return words
+            except Forbidden:
+                return ""
+            except ApiError:
+                pass  # The pod has just gone, or did not end in time.
+            if (head and head.pod.restarts) or time.monotonic() + POLL_S > deadline:
+                return ""
+            time.sleep(POLL_S)
+            head = read_head(self._clusters, self._pods.read().pods)
+
+    def _read_last_words(self, head: Head, patience: float) -> str:
+        pod, params = head.pod, {"container": head.ray_container, "tailLines": "20"}
+        if pod.finished or pod.restarts:
+            previous = "false" if pod.finished else "true"
+            log = read_log(self._clusters, pod.name, params | {"previous": previous})
+        elif pod.running and not pod.terminating and patience > 0:
+            log = read_log(self._clusters, pod.name, params | {"follow": "true"}, patience)
+        else:
+            return ""
+        lines = [line.strip() for line in log.splitlines() if line.strip()]
+        words = " | ".join(lines[-LAST_LINES:])
+        return words if len(words) <= LAST_CHARACTERS else "..." + words[-LAST_CHARACTERS:]
+
+
+def _has_settled(head: Head, now: float) -> bool:
+    """It runs steadily, or has long waited for something else, such as a node."""
+    pod = head.pod
+    if pod.started_at is not None:
+        return now - pod.started_at >= STEADY_AFTER_S
+    crashes = pod.finished or (pod.wait and pod.wait.reason is WaitReason.CRASH_LOOPING)
+    return not crashes and not pod.restarts and now - pod.created_at >= STEADY_AFTER_S
+
+
+def _restarts(head: Head | None) -> Endings:
+    status = head.status_of(head.ray_container) if head else {}
+    states = (status.get("state", {}), status.get("lastState", {}))
+    ended = next(filter(None, (state.get("terminated") for state in states)), None)
+    if not ended or _ran_for(ended) >= FORGET_AFTER_S:  # The count may be of a long life.
+        return Endings()
+    times = status.get("restartCount", 0) + ("running" not in states[0])
+    return Endings(times, _exit(ended.get("exitCode"), ended.get("reason")))
+
+
+def _ran_for(ended: Mapping[str, str]) -> float:
+    started, finished = ended.get("startedAt"), ended.get("finishedAt")
+    return _seconds(finished) - _seconds(started) if started and finished else 0.0
+
+
+def _exit(code: object, reason: object) -> str:
+    return f"exit code {code}" + (f", {reason}" if reason else "")
+
+
+def _last_seen(event: Document) -> float:
+    return _seconds(
+        (event.get("series") or {}).get("lastObservedTime")
+        or event.get("lastTimestamp")
+        or event["metadata"]["creationTimestamp"]
+    )
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
