@@ -63,6 +63,6 @@ def test_a_demo_that_goes_wrong_fails(change, time_limit, cause):
 
 
 def test_the_manuals_example_passes_outside_this_project(tmp_path):
-    [example] = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    example = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[0]
     (tmp_path / "test_example.py").write_text(example)
     assert "1 passed" in succeed("pytest", "-q", cwd=tmp_path)

@@ -23,6 +23,7 @@ Document = dict[str, Any]
 
 IMAGE = "rayproject/ray"
 RAY_CONTAINER = "ray"
+LOW_ON_DISK = "The node was low on resource: ephemeral-storage."
 
 
 def timestamp(seconds: float | None = None) -> str:
@@ -161,6 +162,14 @@ def crash_looping(*, restarts: int = 3, container: str = RAY_CONTAINER) -> Docum
 
 def failed(*, exit_code: int = 1, restarts: int = 0, container: str = RAY_CONTAINER) -> Document:
     return _scheduled("Failed", container, _terminated(exit_code), restarts)
+
+
+def evicted(message: str = LOW_ON_DISK, *, container: str = RAY_CONTAINER) -> Document:
+    """By its kubelet, which keeps the pod as a record."""
+    status = failed(exit_code=137, container=container)
+    cause = _condition("DisruptionTarget", True, reason="TerminationByKubelet", message=message)
+    status["conditions"].append(cause)
+    return status | {"reason": "Evicted", "message": message}
 
 
 def _given(**fields: Any) -> Document:

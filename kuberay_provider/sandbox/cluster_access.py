@@ -47,6 +47,10 @@ class ClusterAccess:
             if is_ready(pod) and "deletionTimestamp" not in pod["metadata"]
         ]
 
+    def delete_pod(self, name: str, grace: int | None = None) -> Object:
+        """As `kubectl delete` or `kubectl drain` does. `grace` overrides the pod's own period."""
+        return self.admin.delete("pods", self.namespace, name, grace)
+
     def edit(self, change: Callable[[Object], object]) -> Object:
         """Let `change` alter the RayCluster in place; again if another writer gets in first."""
         while True:

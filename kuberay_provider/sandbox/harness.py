@@ -24,7 +24,7 @@ from kuberay_provider.sandbox.apiserver import EmbeddedApiServer
 from kuberay_provider.sandbox.cluster_access import ClusterAccess
 from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
 from kuberay_provider.sandbox.host.processes import Process, Processes
-from kuberay_provider.sandbox.kubelet import Behaviour, Kubelet
+from kuberay_provider.sandbox.kubelet import Behaviour, Kubelet, PodLife
 from kuberay_provider.sandbox.nodes.containers import RayContainers, uses_v2
 from kuberay_provider.sandbox.nodes.environment import ray_environment
 from kuberay_provider.sandbox.nodes.link import RayLink
@@ -68,8 +68,8 @@ class Sandbox(ClusterAccess):
             self.server.write_kubeconfig(self.kubeconfig, self.namespace)
             self.env = ray_environment(self.directory, self.gcs_address, self._ports)
             self.env["KUBECONFIG"] = str(self.kubeconfig)
-            containers = RayContainers(self._processes, self.env)
-            kubelet = Kubelet(self.admin, self.namespace, containers, self._workers)
+            self._containers = RayContainers(self._processes, self.env)
+            kubelet = Kubelet(self.admin, self.namespace, self._containers, self._workers)
             self.kubelet = stack.enter_context(kubelet)
             self.operator = Operator(self.admin, self.namespace)
             if self._with_operator:
@@ -80,19 +80,38 @@ class Sandbox(ClusterAccess):
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def apply(self, cluster: Object, *, wait: bool = True) -> None:
-        """Create the RayCluster, and wait until its head is ready."""
+    def apply(self, cluster: Object, *, wait: bool = True, agents: bool = False) -> None:
+        """Create the RayCluster, and wait until its head is ready.
+
+        With `agents`, its nodes run Ray's agents, and its head the dashboard and the Jobs API.
+        """
         if self._name not in (None, cluster["metadata"]["name"]):
             raise ProviderError(f"this sandbox holds {self._name!r}: use another for a second one")
+        self._containers.dashboard_port = self.free_port() if agents else None
         metadata = {**cluster["metadata"], "namespace": self.namespace}
         self.admin.create("rayclusters", self.namespace, {**cluster, "metadata": metadata})
         self._name = metadata["name"]
         if wait:
             self.wait_for(lambda: self.ready(HEAD_GROUP), what="the head to be ready")
 
+    @property
+    def dashboard_url(self) -> str:
+        if self._containers.dashboard_port is None:
+            raise ProviderError("the head has no dashboard: call apply() with agents=True")
+        return f"http://{LOOPBACK}:{self._containers.dashboard_port}"
+
+    def free_port(self) -> int:
+        """A loopback port that no other sandbox will take, for a server such as Serve's proxy."""
+        return self._ports.reserve()
+
+    def pod_lives(self, group: str | None = None) -> list[PodLife]:
+        """When each pod of that group, or each worker pod, came and went. Oldest first."""
+        lives = self.kubelet.history.lives()
+        return [it for it in lives if (it.group == group if group else it.group != HEAD_GROUP)]
+
     def pods_ever(self, group: str) -> list[str]:
         """The name of every pod that the group has had, oldest first."""
-        seen = [name for name, its in self.kubelet.history.copy().items() if its == group]
+        seen = [life.name for life in self.pod_lives(group)]
         return list(dict.fromkeys(seen + [pod["metadata"]["name"] for pod in self.pods(group)]))
 
     def restart_head(self) -> None:
@@ -110,6 +129,13 @@ class Sandbox(ClusterAccess):
         cluster = ("--cluster-name", self.name, "--cluster-namespace", self.namespace)
         command = ("-m", "kuberay_provider", "run", *cluster, "--gcs-address", self.gcs_address)
         return self.start("sidecar", *command, *flags, env=self.autoscaler_env(kubeconfig, env))
+
+    def start_ray_sidecar(self, *, kubeconfig: Path | None = None, env: Env = None) -> Process:
+        """The sidecar that Ray ships, to compare ours with."""
+        [head] = self.wait_for(lambda: self.ready(HEAD_GROUP), what="the head to be ready")
+        env = self.autoscaler_env(kubeconfig, {"RAY_HEAD_POD_NAME": head, **(env or {})})
+        module = f"{__package__}.nodes.ray_sidecar"
+        return self.start("ray's sidecar", "-m", module, self.name, self.namespace, env=env)
 
     def start_monitor(
         self, config: Object | None = None, *, kubeconfig: Path | None = None, env: Env = None

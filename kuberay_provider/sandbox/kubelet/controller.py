@@ -1,12 +1,13 @@
 """The scheduler's and the kubelet's part: runs a namespace's Ray pods, whoever made them.
 
 A worker starts once its head is ready, and crashes when that head ends: the GCS keeps nothing.
-A deleted pod gets SIGTERM, and is removed from the API server once its processes are gone.
+A deleted pod gets SIGTERM, then SIGKILL when its grace period ends. Once nothing runs, it is
+reported as failed and removed from the API server.
 """
 
-import dataclasses
 import ipaddress
 import logging
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -14,14 +15,15 @@ from collections.abc import Mapping
 import requests
 
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox.admin import Admin, AdminError, Object
+from kuberay_provider.sandbox.builders import LOW_ON_DISK
 from kuberay_provider.sandbox.host.processes import Process
 from kuberay_provider.sandbox.informer import Informer
+from kuberay_provider.sandbox.kubelet.history import History
 from kuberay_provider.sandbox.kubelet.local_pod import Behaviour, LocalPod
-from kuberay_provider.sandbox.nodes.containers import RayContainers, uses_v2
+from kuberay_provider.sandbox.nodes.containers import RayContainers
 from kuberay_provider.sandbox.operator.pods import label
 
 MAX_RAY_NODES = 24  # further pods are unschedulable, so that no test can exhaust the machine
@@ -41,12 +43,14 @@ class Kubelet:
         self._default = default
         self._behaviours = {HEAD_GROUP: Behaviour.RAY}
         self._resources: dict[str, Mapping[str, float]] = {}
-        self._informer = Informer(admin, "pods", namespace, self._on_pod)
+        self._start_delays: dict[str | None, float] = {HEAD_GROUP: 0.0, None: 0.0}
+        self._lingers: dict[str, float] = {}
+        self.history = History()
+        self._informer = Informer(admin, "pods", namespace, self.history.record)
         self._pods: dict[str, LocalPod] = {}  # by uid
         self._ips = iter(_POD_NETWORK.hosts())
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self.history: dict[str, str] = {}  # the group of every pod ever seen, oldest first
 
     def __enter__(self) -> "Kubelet":
         self._informer.start()
@@ -68,6 +72,21 @@ class Kubelet:
             if resources is not None:
                 self._resources[group] = resources
 
+    def delay_start(self, seconds: float, group: str | None = None) -> None:
+        """New pods of that group, or of any worker group, pull their image for so long."""
+        self._start_delays[group] = seconds
+
+    def linger(self, group: str, seconds: float = math.inf) -> None:
+        """Its deleted pods stay so long, within their grace period, even if Ray has exited.
+
+        A second container that ignores SIGTERM has that effect.
+        """
+        self._lingers[group] = seconds
+
+    def evict(self, name: str, message: str = LOW_ON_DISK) -> None:
+        """Kill it and mark it as evicted, as a kubelet does when its machine runs short."""
+        self._end(name, restart=False, eviction=message)
+
     def kill_pod(self, name: str) -> None:
         """End it for good, with no warning to Ray, as when its machine is lost."""
         self._end(name, restart=False)
@@ -82,9 +101,10 @@ class Kubelet:
             container = self._running(name).container
         return container.process if container else None
 
-    def _end(self, name: str, *, restart: bool) -> None:
+    def _end(self, name: str, *, restart: bool, eviction: str | None = None) -> None:
         with self._lock:
             pod = self._running(name)
+            pod.eviction = eviction
             pod.end(restart=restart)
             self._report(pod)
 
@@ -93,10 +113,6 @@ class Kubelet:
             if pod.name == name and pod.started_at is not None:
                 return pod
         raise ProviderError(f"no pod named {name!r} is running: wait until it has started")
-
-    def _on_pod(self, _: Object | None, pod: Object | None) -> None:
-        if pod and label(pod, GROUP_LABEL):
-            self.history[pod["metadata"]["name"]] = label(pod, GROUP_LABEL)
 
     def _run(self) -> None:
         while not self._closed.wait(TICK_S):
@@ -117,26 +133,34 @@ class Kubelet:
             return
         pod = self._pods.get(uid) or self._admit(uid, document)
         if "deletionTimestamp" in document["metadata"]:
-            if not pod.released and pod.shut_down():
-                self._admin.delete("pods", self._namespace, pod.name, grace=0)
-                pod.released = True
+            if not pod.released:
+                self._shut_down(pod, document["metadata"]["deletionGracePeriodSeconds"])
             return
         pod.notice_exit()
         if pod.container and pod.group != HEAD_GROUP and not self._head_is_ready():
             pod.end(1, restart=pod.restartable)
         if pod.may_start:
-            self._start(pod)
+            self._start(pod, document)
         self._report(pod)
 
+    def _shut_down(self, pod: LocalPod, grace: float) -> None:
+        ended = pod.shut_down(grace, self._lingers.get(pod.group, 0.0))
+        if pod.bound:
+            self._report(pod)
+        if ended:
+            self._admin.delete("pods", self._namespace, pod.name, grace=0)
+            pod.released = True
+
     def _admit(self, uid: str, document: Object) -> LocalPod:
-        spec = document["spec"]
+        spec, group = document["spec"], label(document, GROUP_LABEL)
         self._pods[uid] = LocalPod(
             name=document["metadata"]["name"],
-            group=label(document, GROUP_LABEL),
+            group=group,
             cluster=label(document, CLUSTER_LABEL),
             ip=str(next(self._ips)),
             container_name=spec["containers"][0]["name"],
             restartable=spec.get("restartPolicy") != "Never",
+            start_at=time.time() + self._start_delays.get(group, self._start_delays[None]),
             bound=bool(spec.get("nodeName")),
         )
         return self._pods[uid]
@@ -145,26 +169,23 @@ class Kubelet:
         pods = self._pods.values()
         return any(pod.group == HEAD_GROUP and pod.container and pod.ready for pod in pods)
 
-    def _start(self, pod: LocalPod) -> None:
+    def _start(self, pod: LocalPod, document: Object) -> None:
         behaviour = self._behaviours.get(pod.group, self._default)
-        if behaviour is Behaviour.STATUS_ONLY:
-            pod.started_at = time.time()
-        elif behaviour is not Behaviour.RAY:
+        if behaviour not in (Behaviour.RAY, Behaviour.STATUS_ONLY):
             pod.waiting = behaviour
+        elif time.time() < pod.start_at:
+            pod.waiting = Behaviour.PULLING
+        elif behaviour is Behaviour.STATUS_ONLY:
+            pod.started_at = time.time()
         elif sum(bool(other.container) for other in self._pods.values()) >= MAX_RAY_NODES:
             pod.waiting = Behaviour.UNSCHEDULABLE
         elif pod.group != HEAD_GROUP and not self._head_is_ready():
             pod.waiting = Behaviour.PULLING
         else:
-            self._start_ray(pod)
-
-    def _start_ray(self, pod: LocalPod) -> None:
-        cluster = self._admin.get("rayclusters", self._namespace, pod.cluster)
-        if node_type := node_types(cluster).get(pod.group):
-            resources = self._resources.get(pod.group, node_type.resources)
-            node_type = dataclasses.replace(node_type, resources=resources)
+            cluster = self._admin.get("rayclusters", self._namespace, pod.cluster)
+            resources = self._resources.get(pod.group)
             pod.started_at = time.time()
-            pod.container = self._containers.start(pod.name, pod.ip, node_type, v2=uses_v2(cluster))
+            pod.container = self._containers.start(document, pod.ip, cluster, resources)
 
     def _report(self, pod: LocalPod) -> None:
         if pod.needs_node:

@@ -9,7 +9,6 @@ from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.nodes.containers import Container
 
 RESTART_DELAY_S = 1.0
-LONGEST_GRACE_S = 3.0
 KILLED = 137
 
 
@@ -33,24 +32,27 @@ class LocalPod:
     ip: str
     container_name: str
     restartable: bool
+    start_at: float  # not before
     waiting: Behaviour = Behaviour.NEVER_START  # how it looks until it starts
     container: Container | None = None
     started_at: float | None = None
     restarts: int = 0
-    restart_at: float = 0.0
     exit_code: int | None = None  # set once it has ended for good
-    kill_at: float | None = None
+    eviction: str | None = None  # the kubelet's message
+    deleted_at: float | None = None
+    lingering: bool = False
     bound: bool = False
     released: bool = False
     reported: object = None
 
     @property
     def ready(self) -> bool:
-        return self.started_at is not None and (self.container is None or self.container.ready)
+        running = self.started_at is not None and not self.lingering
+        return running and (self.container is None or self.container.ready)
 
     @property
     def may_start(self) -> bool:
-        return self.started_at is None and self.exit_code is None and time.time() >= self.restart_at
+        return self.started_at is None and self.exit_code is None
 
     @property
     def needs_node(self) -> bool:
@@ -68,27 +70,42 @@ class LocalPod:
         self.container = self.started_at = None
         if restart:
             self.restarts += 1
-            self.restart_at = time.time() + RESTART_DELAY_S
+            self.start_at = time.time() + RESTART_DELAY_S
         else:
             self.exit_code = exit_code
 
     def notice_exit(self) -> None:
-        if self.container and (code := self.container.process.poll()) is not None:
-            self.end(code if code >= 0 else 128 - code, restart=self.restartable)
+        if self.container and (code := self._exit_code()) is not None:
+            self.end(code, restart=self.restartable)
 
-    def shut_down(self) -> bool:
-        """SIGTERM, and SIGKILL after a while. True once nothing runs."""
-        if self.container and self.kill_at is None:
-            self.kill_at = time.time() + LONGEST_GRACE_S
-            self.container.process.terminate()
-        running = self.container and self.container.process.poll() is None
-        if running and time.time() < (self.kill_at or 0):
+    def shut_down(self, grace: float, linger: float) -> bool:
+        """SIGTERM, and SIGKILL when the grace period ends. True once the pod may go.
+
+        While it lingers its status says only that it is not ready: a kubelet reports no
+        container's end until all have ended.
+        """
+        if self.exit_code is not None:
+            return True
+        if self.deleted_at is None:
+            self.deleted_at = time.time()
+            if self.container:
+                self.container.process.terminate()
+        code, elapsed = self._exit_code(), time.time() - self.deleted_at
+        self.lingering = code is not None
+        if elapsed < grace and (code is None or elapsed < linger):
             return False
-        self.end(restart=False)
+        self.end(KILLED if code is None else code, restart=False)
         return True
+
+    def _exit_code(self) -> int | None:
+        """With no process behind it, a pod ends at once, with the code of Ray on SIGTERM."""
+        code = self.container.process.poll() if self.container else 1
+        return code if code is None or code >= 0 else 128 - code
 
     def status(self) -> Object | None:
         name, restarts = self.container_name, self.restarts
+        if self.eviction is not None:
+            return builders.evicted(self.eviction, container=name)
         if self.exit_code is not None:
             return builders.failed(exit_code=self.exit_code, restarts=restarts, container=name)
         if self.started_at is not None:

@@ -1,4 +1,4 @@
-"""Starts the Ray node of a pod. Its manifest gives resources and labels, never a command."""
+"""Starts the Ray node of a pod. The pod's command gives resources and labels, and is not run."""
 
 import itertools
 import json
@@ -8,9 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kuberay_provider.node_types import NodeType
+from kuberay_provider.objects.pod import GROUP_LABEL
 from kuberay_provider.objects.raycluster import HEAD_GROUP, V2_VARIABLE
+from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.host.processes import Process, Processes
+from kuberay_provider.sandbox.operator.pods import group_spec, label
+from kuberay_provider.sandbox.operator.start_command import (
+    START_VARIABLE,
+    implied_params,
+    start_command,
+)
 
 
 def uses_v2(cluster: Mapping[str, Any]) -> bool:
@@ -40,24 +47,40 @@ class Container:
 class RayContainers:
     processes: Processes
     env: Mapping[str, str]
+    dashboard_port: int | None = None  # with one, the head has a dashboard and each node its agents
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
-    def start(self, pod: str, ip: str, node_type: NodeType, *, v2: bool) -> Container:
+    def start(
+        self, pod: Object, ip: str, cluster: Object, resources: Mapping[str, float] | None
+    ) -> Container:
+        """`resources` replaces those that the pod declares."""
+        name, group = pod["metadata"]["name"], label(pod, GROUP_LABEL)
         files = self.processes.directory / f"node{next(self._numbers)}"
-        # A raylet that declares a TPU asks a cloud's metadata server about it.
-        resources = {k: v for k, v in node_type.resources.items() if not k.startswith("TPU")}
         spec = {
-            "head": node_type.name == HEAD_GROUP,
+            "head": group == HEAD_GROUP,
             "gcs_address": self.env["RAY_ADDRESS"],
-            "resources": {**resources, f"node:{ip}": 1},
-            "labels": dict(node_type.labels),
+            "ip": ip,
+            "script": self._script(pod["spec"]["containers"][0], group_spec(cluster, group)),
+            "detected": implied_params(pod["spec"]["containers"][0]),
+            "resources": None if resources is None else dict(resources),
+            "dashboard_port": self.dashboard_port,
             "files": str(files),
         }
         env = {
             **self.env,
-            "RAY_CLOUD_INSTANCE_ID": pod,
-            "RAY_NODE_TYPE_NAME": node_type.name,
-            V2_VARIABLE: str(int(v2)),
+            "RAY_CLOUD_INSTANCE_ID": name,
+            "RAY_NODE_TYPE_NAME": group,
+            V2_VARIABLE: str(int(uses_v2(cluster))),
         }
         command = [sys.executable, "-m", f"{__package__}.node", json.dumps(spec)]
-        return Container(self.processes.start(pod, command, env), files.with_suffix(".ready"))
+        return Container(self.processes.start(name, command, env), files.with_suffix(".ready"))
+
+    def _script(self, container: Object, group: Object | None) -> str:
+        own = " ".join([*container.get("command", ()), *container.get("args", ())])
+        if "ray start" in own:
+            return own
+        for variable in container.get("env", ()):
+            if variable["name"] == START_VARIABLE:
+                return str(variable.get("value", ""))
+        # No operator made this pod.
+        return start_command(group, self.env["RAY_ADDRESS"]) if group else ""

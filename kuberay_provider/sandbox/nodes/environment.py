@@ -3,6 +3,7 @@
 import os
 import secrets
 import site
+import sys
 from pathlib import Path
 
 from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
@@ -21,6 +22,8 @@ def ray_environment(home: Path, gcs_address: str, ports: Ports) -> dict[str, str
     }
     return inherited | {
         "HOME": str(home),
+        # Submitted jobs run `python`, and Ray's own sidecar runs `ray`.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
         "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise move with HOME
         "PYTHONUNBUFFERED": "1",
         "RAY_ADDRESS": gcs_address,

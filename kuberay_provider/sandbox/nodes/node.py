@@ -1,13 +1,15 @@
 """What runs in a local pod's container: one Ray node, described by the JSON in argv[1].
 
-As under `ray start --block`, the container outlives a raylet that was drained and ends when one of
-Ray's processes crashes. There is no dashboard and no metrics agent: they cost more than the rest.
+As under `ray start --block`, the container outlives a raylet that was drained, ends when one of
+Ray's processes crashes, and leaves SIGTERM to Ray's own handler. The dashboard and the agents run
+only if asked for: they cost more than all the rest.
 """
 
 import json
+import os
 import signal
 import sys
-import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from kuberay_provider.sandbox.host.ports import LOOPBACK, Ports
+from kuberay_provider.sandbox.nodes.start_flags import offer
 
 OBJECT_STORE_BYTES = 80 * 2**20  # just over the least that Ray accepts
 IDLE_AGENT = '/bin/sh -c "exec cat"'  # the shell swallows the flags that the raylet adds
@@ -25,8 +28,8 @@ CLEAN_EXITS = (0, signal.SIGTERM, -signal.SIGTERM, 128 + signal.SIGTERM)
 HEAD_CONFIG = {
     "prestart_worker_first_driver": False,
     "enable_worker_prestart": False,
-    "enable_metrics_collection": False,
     "memory_monitor_refresh_ms": 0,
+    "preload_python_modules": [f"{__package__}.loopback_grpc"],
 }
 
 
@@ -62,29 +65,35 @@ def replace_agents() -> None:
 
 
 def parameters(spec: dict[str, Any], ports: Ports) -> RayParams:
-    resources = dict(spec["resources"])
+    declared, labels = offer(spec["script"], spec["detected"])
+    offered = declared if spec["resources"] is None else {"CPU": 0, **spec["resources"]}
+    # A raylet that declares a TPU asks a cloud's metadata server about it.
+    resources = {name: amount for name, amount in offered.items() if not name.startswith("TPU")}
+    agents = spec["dashboard_port"] is not None
     head_or_worker = (
         {
             "gcs_server_port": int(spec["gcs_address"].rpartition(":")[2]),
-            "_system_config": HEAD_CONFIG,
+            "_system_config": HEAD_CONFIG | {"enable_metrics_collection": agents},
         }
         if spec["head"]
         else {"gcs_address": spec["gcs_address"]}
     )
     return RayParams(
         node_ip_address=LOOPBACK,  # at any other address, Ray listens on every interface
-        num_cpus=int(resources.pop("CPU", 0)),
+        num_cpus=int(resources.pop("CPU")) if "CPU" in resources else None,
         num_gpus=int(resources.pop("GPU", 0)),
         memory=resources.pop("memory", None),
         object_store_memory=OBJECT_STORE_BYTES,
-        resources=resources,
-        labels=spec["labels"],
+        resources=resources | {f"node:{spec['ip']}": 1},
+        labels=labels,
         raylet_socket_name=spec["files"] + ".raylet",
         plasma_store_socket_name=spec["files"] + ".store",
         no_monitor=True,
-        include_dashboard=False,
+        include_dashboard=agents,
+        dashboard_host=LOOPBACK,
+        dashboard_port=spec["dashboard_port"],
         include_log_monitor=spec["head"],  # all nodes share its log directory
-        dashboard_agent_listen_port=0,
+        dashboard_agent_listen_port=ports.reserve() if agents else 0,
         runtime_env_agent_port=ports.reserve(),
         min_worker_port=0,
         max_worker_port=0,
@@ -92,24 +101,20 @@ def parameters(spec: dict[str, Any], ports: Ports) -> RayParams:
     )
 
 
-def main(spec: dict[str, Any]) -> int:
-    replace_agents()
-    ports = Ports()
-    node = LightNode(
-        parameters(spec, ports), head=spec["head"], shutdown_at_exit=False, spawn_reaper=False
+def main(spec: dict[str, Any]) -> None:
+    ports, kind = Ports(), Node
+    if spec["dashboard_port"] is None:
+        replace_agents()
+        kind = LightNode
+    os.environ["DASHBOARD_METRIC_PORT"] = str(ports.reserve())
+    node = kind(
+        parameters(spec, ports), head=spec["head"], shutdown_at_exit=True, spawn_reaper=False
     )
-    stopping = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     Path(spec["files"] + ".ready").touch()
-    while not stopping.wait(0.2):
-        if any(process.returncode not in CLEAN_EXITS for _, process in node.dead_processes()):
-            return 1
-    # On SIGTERM a raylet tells the GCS that it is leaving, which spares a wait for health checks.
-    raylet = node.all_processes["raylet"][0].process
-    raylet.terminate()
-    raylet.wait()
-    return 0
+    while all(process.returncode in CLEAN_EXITS for _, process in node.dead_processes()):
+        time.sleep(0.2)
+    os._exit(1)  # with no goodbye to the GCS
 
 
 if __name__ == "__main__":
-    sys.exit(main(json.loads(sys.argv[1])))
+    main(json.loads(sys.argv[1]))

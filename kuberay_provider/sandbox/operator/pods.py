@@ -1,8 +1,9 @@
 """The pods that the operator makes from a RayCluster, and what it reads back from them."""
 
-import copy
+import itertools
 import re
 import secrets
+from collections.abc import Iterable, Iterator
 
 from kuberay_provider.objects.pod import (
     CLUSTER_LABEL,
@@ -15,8 +16,12 @@ from kuberay_provider.objects.pod import (
 )
 from kuberay_provider.objects.raycluster import HEAD_GROUP, Group, RayCluster
 from kuberay_provider.sandbox.admin import Object
+from kuberay_provider.sandbox.operator.pod_spec import pod_spec
 
 _MAX_PREFIX = 50  # leaves room for the kind and a random suffix within 63 characters
+_REPLICA_INDEX_LABEL = "ray.io/worker-group-replica-index"
+_HOST_INDEX_LABEL = "ray.io/replica-host-index"
+_KEEP_COMMAND = "ray.io/overwrite-container-cmd"
 
 
 def label(pod: Object, key: str) -> str:
@@ -49,40 +54,65 @@ def read_pod(pod: Object) -> Pod:
     )
 
 
-def new_replica(cluster: RayCluster, group: Group) -> list[Object]:
-    """One pod for each host. The head is a group named HEAD_GROUP."""
-    spec = cluster.document["spec"]
+def free_indices(staying: Iterable[Object]) -> Iterator[int]:
+    """The replica indices that none of a group's pods has, lowest first."""
+    taken = {label(pod, _REPLICA_INDEX_LABEL) for pod in staying}
+    return (index for index in itertools.count() if str(index) not in taken)
+
+
+def group_spec(cluster: Object, group: str) -> Object | None:
+    """The head is a group named HEAD_GROUP."""
+    if group == HEAD_GROUP:
+        return dict(cluster["spec"]["headGroupSpec"])
+    workers = cluster["spec"].get("workerGroupSpecs", ())
+    return next((spec for spec in workers if spec["groupName"] == group), None)
+
+
+def new_replica(cluster: RayCluster, group: Group, index: int) -> list[Object]:
+    """One pod for each host."""
+    spec, labels = cluster.document["spec"], {CLUSTER_LABEL: cluster.name, GROUP_LABEL: group.name}
     if group.name == HEAD_GROUP:
-        kind, prefix, group_spec = HEAD, cluster.name, spec["headGroupSpec"]
-    else:
-        kind, prefix = WORKER, f"{cluster.name}-{group.name}"
-        group_spec = spec["workerGroupSpecs"][group.index]
-    labels = {CLUSTER_LABEL: cluster.name, GROUP_LABEL: group.name, KIND_LABEL: kind}
+        labels[KIND_LABEL] = HEAD
+        return [_new_pod(cluster, cluster.name, labels, spec["headGroupSpec"])]
+    labels |= {KIND_LABEL: WORKER, _REPLICA_INDEX_LABEL: str(index)}
+    hosts = [labels]
     if group.hosts > 1:
         labels[REPLICA_LABEL] = _random_name(group.name, "replica")
-    return [
-        _new_pod(cluster, _random_name(prefix, kind), labels, group_spec["template"])
-        for _ in range(group.hosts)
-    ]
+        hosts = [labels | {_HOST_INDEX_LABEL: str(host)} for host in range(group.hosts)]
+    prefix, worker = f"{cluster.name}-{group.name}", spec["workerGroupSpecs"][group.index]
+    return [_new_pod(cluster, prefix, its_labels, worker) for its_labels in hosts]
 
 
-def _new_pod(cluster: RayCluster, name: str, labels: dict[str, str], template: Object) -> Object:
-    metadata, spec = template.get("metadata") or {}, copy.deepcopy(template.get("spec") or {})
-    if (cluster.document["spec"].get("autoscalerOptions") or {}).get("version") == "v2":
-        spec["restartPolicy"] = "Never"
+def _new_pod(cluster: RayCluster, prefix: str, labels: dict[str, str], group: Object) -> Object:
+    metadata, kind = group["template"].get("metadata", {}), labels[KIND_LABEL]
+    annotations = dict(metadata.get("annotations", {}))
+    if _keeps_command(cluster.document["metadata"].get("annotations", {})):
+        annotations[_KEEP_COMMAND] = "true"
+    default_labels = {
+        "ray.io/is-ray-node": "yes",
+        "ray.io/identifier": f"{cluster.name}-{kind}",
+        "app.kubernetes.io/name": "kuberay",
+        "app.kubernetes.io/created-by": "kuberay-operator",
+    }
+    users_labels = metadata.get("labels", {}) | group.get("labels", {})
     owner = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "controller": True}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
             **metadata,
-            "name": name,
+            "name": _random_name(prefix, kind),
             "namespace": cluster.namespace,
-            "labels": {**(metadata.get("labels") or {}), **labels},
+            "labels": default_labels | users_labels | labels,
+            "annotations": annotations,
             "ownerReferences": [{**owner, "name": cluster.name, "uid": cluster.uid}],
         },
-        "spec": spec,
+        "spec": pod_spec(cluster, group, keep_command=_keeps_command(annotations)),
     }
+
+
+def _keeps_command(annotations: dict[str, str]) -> bool:
+    return annotations.get(_KEEP_COMMAND, "").lower() == "true"
 
 
 def _random_name(prefix: str, kind: str) -> str:

@@ -4,6 +4,7 @@ It reads only from caches, and a pass that finds nothing to do sends no request.
 ends the pass, so later groups get neither pods nor deletions.
 """
 
+import itertools
 import logging
 import time
 from collections.abc import Callable
@@ -14,7 +15,13 @@ from kuberay_provider.objects.raycluster import HEAD_GROUP, Group, RayCluster, p
 from kuberay_provider.sandbox.admin import Admin, AdminError, Object
 from kuberay_provider.sandbox.operator.decision import decide
 from kuberay_provider.sandbox.operator.expectations import Expectations
-from kuberay_provider.sandbox.operator.pods import is_orphan, label, new_replica, read_pod
+from kuberay_provider.sandbox.operator.pods import (
+    free_indices,
+    is_orphan,
+    label,
+    new_replica,
+    read_pod,
+)
 from kuberay_provider.sandbox.operator.status import Failure, cluster_status
 from kuberay_provider.sandbox.operator.validation import problems
 
@@ -84,22 +91,26 @@ class Reconciler:
                 self._delete_if_there(pod["metadata"]["name"])
 
     def _scale(self, cluster: RayCluster) -> bool:
+        if cluster.halted:  # the pods of removed groups go too
+            for pod in self._pods_of(cluster.name):
+                if "deletionTimestamp" not in pod["metadata"]:
+                    self._delete(cluster, Group(label(pod, GROUP_LABEL)), pod["metadata"]["name"])
+            return True
         autoscaled = bool(cluster.document["spec"].get("enableInTreeAutoscaling"))
         for group in (_HEAD, *cluster.groups.values()):
             # Asked before the cache is read, or a pod that arrives in between is made twice.
             if not self.expectations.met(cluster.name, group.name, self._clock()):
                 continue
             pods = [
-                read_pod(pod)
-                for pod in self._pods_of(cluster.name)
-                if label(pod, GROUP_LABEL) == group.name
+                it for it in self._pods_of(cluster.name) if label(it, GROUP_LABEL) == group.name
             ]
-            rules = Group(group.name, suspended=True) if cluster.halted else group
-            decision = decide(rules, pods, autoscaled=autoscaled)
+            decision = decide(group, list(map(read_pod, pods)), autoscaled=autoscaled)
             for name in filter(self._pods.get, decision.delete):
                 self._delete(cluster, group, name)
-            for _ in range(decision.create):
-                for pod in new_replica(cluster, group):
+            leaving = set(decision.delete)
+            indices = free_indices(pod for pod in pods if pod["metadata"]["name"] not in leaving)
+            for index in itertools.islice(indices, decision.create):
+                for pod in new_replica(cluster, group, index):
                     self._create(cluster, group, pod)
             if decision.ends_pass:
                 return False

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from kuberay_provider.sandbox.admin import Admin
-from tests.sandbox.apiserver.support import add_cluster, add_pod, names, refusal
+from tests.sandbox.apiserver.support import add_cluster, add_pod, names, refusal, version
 
 ANNOTATE = {"metadata": {"annotations": {"a": "b"}}}
 
@@ -80,3 +80,18 @@ def test_one_group_can_be_refused_its_pods_for_a_while(api_server, admin, namesp
     api_server.admit_pods(namespace, "gpu")
     add_pod(admin, namespace, "g", "gpu")
     assert names(admin.list("pods", namespace)) == ["c", "g"]
+
+
+def test_the_sidecars_merge_patch_of_a_pods_annotations_reaches_a_watch(
+    api_server, admin, namespace
+):
+    pod = add_pod(admin, namespace, "ray", annotations={"kept": "1", "dropped": "2"})
+    patch = {"metadata": {"annotations": {"example.com/added": "3", "dropped": None}}}
+    with (
+        client(api_server, api_server.token_for(namespace)) as sidecar,
+        sidecar.watch("pods", namespace, resourceVersion=version(pod)) as watch,
+    ):
+        sidecar.patch("pods", namespace, "ray", patch)
+        event = next(watch)
+    assert event["type"] == "MODIFIED"
+    assert event["object"]["metadata"]["annotations"] == {"kept": "1", "example.com/added": "3"}

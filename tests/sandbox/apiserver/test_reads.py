@@ -120,3 +120,12 @@ def test_a_watch_from_too_long_ago_gets_a_410_in_an_event(admin, namespace):
     [event] = admin.watch("rayclusters", namespace, resourceVersion="1")
     assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
     assert event["object"]["reason"] == "Expired"
+
+
+def test_rayclusters_are_listed_across_namespaces(admin, namespace):
+    namespaces = [namespace, f"{namespace}-2"]
+    admin.create_namespace(namespaces[1])
+    for each in namespaces:
+        add_cluster(admin, each)
+    listed = [item["metadata"]["namespace"] for item in admin.list("rayclusters", None)["items"]]
+    assert sorted(each for each in listed if each.startswith(namespace)) == namespaces

@@ -8,6 +8,7 @@ from kuberay_provider.objects.pod import WaitReason
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import Behaviour, Sandbox
 from kuberay_provider.sandbox.builders import pod, raycluster, worker_group
+from kuberay_provider.sandbox.operator.pods import is_ready
 
 
 @pytest.fixture
@@ -83,3 +84,44 @@ def test_a_failed_wait_shows_what_the_processes_said(sandbox):
 def test_a_driver_that_fails_fails_the_test(sandbox):
     with pytest.raises(AssertionError, match=r"(?s)exited with 1.*ZeroDivisionError"):
         sandbox.run_driver("1 / 0")
+
+
+def test_a_pod_pulls_for_its_start_delay_and_its_life_is_recorded(sandbox, workers):
+    sandbox.kubelet.delay_start(1)
+    sandbox.kubelet.delay_start(3600, "slow")
+    groups = worker_group("a", replicas=1), worker_group("slow", replicas=1)
+    sandbox.apply(raycluster("c", *groups))
+    [name] = sandbox.wait_for(lambda: sandbox.ready("a"))
+    sandbox.wait_for(lambda: WaitReason.PULLING in [it.wait.reason for it in workers() if it.wait])
+    sandbox.edit_group("a", replicas=0, scaleStrategy={"workersToDelete": [name]})
+    sandbox.wait_for(lambda: sandbox.pod_lives("a")[0].gone)
+    quick, slow = sandbox.pod_lives()
+    assert quick.name == name
+    assert quick.created + 1 <= quick.ready < quick.deleted < quick.gone
+    assert quick.seconds == quick.gone - quick.created
+    assert (slow.group, slow.ready, slow.deleted, slow.gone) == ("slow", None, None, None)
+    assert slow.seconds > 1
+
+
+def test_a_lingering_pod_runs_unready_until_its_grace_period_ends(sandbox):
+    sandbox.kubelet.linger("a")
+    sandbox.apply(raycluster("c", worker_group("a", replicas=1)))
+    [name] = sandbox.wait_for(lambda: sandbox.ready("a"))
+    sandbox.delete_pod(name, grace=600)
+    sandbox.wait_for(lambda: not is_ready(*sandbox.pods("a")))
+    assert [it["status"]["phase"] for it in sandbox.pods("a")] == ["Running"]
+    sandbox.delete_pod(name, grace=2)
+    sandbox.wait_for(lambda: sandbox.pod_lives("a")[0].gone)
+    life = sandbox.pod_lives("a")[0]
+    assert life.gone - life.deleted >= 2
+
+
+def test_an_evicted_pod_stays_with_the_kubelets_words_until_it_is_deleted(sandbox):
+    sandbox.apply(raycluster("c", worker_group("a", replicas=1)))
+    [name] = sandbox.wait_for(lambda: sandbox.ready("a"))
+    sandbox.operator.pause()
+    sandbox.kubelet.evict(name, "Out of inodes.")
+    [evicted] = sandbox.pods("a")
+    assert "deletionTimestamp" not in evicted["metadata"]
+    shown = [evicted["status"][key] for key in ("phase", "reason", "message")]
+    assert shown == ["Failed", "Evicted", "Out of inodes."]

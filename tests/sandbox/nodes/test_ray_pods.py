@@ -1,6 +1,5 @@
 """Pods that are real Ray nodes."""
 
-import ipaddress
 import json
 import signal
 import subprocess
@@ -9,10 +8,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from ray._private.node import Node
 
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import Sandbox
 from kuberay_provider.sandbox.builders import raycluster, worker_group
+from tests.sandbox.nodes.support import family, listening_addresses
 from tests.waiting import is_gone, until
 
 pytestmark = pytest.mark.ray
@@ -22,6 +23,20 @@ import json, ray
 ray.init()
 here = ray.get(ray.remote(lambda: ray.get_runtime_context().get_node_id()).remote())
 print("\\n" + json.dumps(next(node for node in ray.nodes() if node["NodeID"] == here)))
+"""
+AWAIT_TASK_EVENT = """
+import time, ray
+ray.init()
+ray.get(ray.remote(lambda: None).options(name="marked").remote())
+while not any(event["cat"] == "task::marked" for event in ray.timeline()):
+    time.sleep(0.2)
+print("found")
+"""
+OCCUPY = """
+import ray
+ray.init()
+actor = ray.remote(num_cpus=1)(type("Holder", (), {})).options(lifetime="detached").remote()
+ray.get(actor.__ray_ready__.remote())
 """
 HOLD_A_SANDBOX = """
 import signal, sys
@@ -53,11 +68,6 @@ def worker(sandbox):
     return name
 
 
-def family(sandbox, pod):
-    leader = psutil.Process(sandbox.kubelet.process(pod).pid)
-    return [leader, *leader.children(recursive=True)]
-
-
 def raylet(sandbox, pod):
     return next(process for process in family(sandbox, pod) if process.name() == "raylet")
 
@@ -73,13 +83,7 @@ def test_a_worker_takes_resources_and_labels_from_its_manifest_but_no_command(sa
 
 
 def test_every_ray_process_listens_on_loopback_only(sandbox, worker):
-    addresses = [
-        ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
-        for pod in (worker, *sandbox.ready(HEAD_GROUP))
-        for process in family(sandbox, pod)
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
-    ]
+    addresses = listening_addresses(sandbox)
     assert len(addresses) >= 5  # the GCS, and two for each raylet
     assert all(address.is_loopback for address in addresses)
 
@@ -92,6 +96,35 @@ def test_a_container_outlives_a_raylet_that_leaves_and_ends_when_deleted(sandbox
     sandbox.admin.delete("pods", sandbox.namespace, worker)
     sandbox.wait_for(lambda: worker not in [pod["metadata"]["name"] for pod in sandbox.pods()])
     assert is_gone(leader)
+
+
+def test_the_gcs_keeps_task_events(sandbox, worker):
+    assert "found" in sandbox.run_driver(AWAIT_TASK_EVENT)
+
+
+@pytest.mark.skipif(not hasattr(Node, "_drain_node_before_shutdown"), reason="this Ray exits")
+def test_a_deleted_busy_worker_drains_and_is_killed_when_its_grace_period_ends(sandbox, worker):
+    sandbox.run_driver(OCCUPY)
+    process, members = sandbox.kubelet.process(worker), family(sandbox, worker)
+    sandbox.delete_pod(worker, grace=600)
+    sandbox.wait_for(lambda: sandbox.ray_nodes()[worker] == "DRAINING")
+    sandbox.delete_pod(worker, grace=4)
+    [life] = sandbox.wait_for(
+        lambda: [it for it in sandbox.pod_lives() if it.gone and it.name == worker]
+    )
+    assert life.gone - life.deleted >= 4
+    assert process.poll() == -signal.SIGKILL
+    assert all(map(is_gone, members))
+
+
+def test_a_deleted_idle_worker_leaves_ray_while_its_pod_lingers(sandbox, worker):
+    process = sandbox.kubelet.process(worker)
+    sandbox.kubelet.linger("a")
+    sandbox.delete_pod(worker, grace=600)
+    sandbox.wait_for(lambda: process.poll() == 1 and sandbox.ray_nodes()[worker] == "DEAD")
+    assert [pod["metadata"]["name"] for pod in sandbox.pods("a")] == [worker]
+    sandbox.kubelet.linger("a", 0)
+    sandbox.wait_for(lambda: sandbox.ready("a"))
 
 
 def test_a_crashed_raylet_ends_its_pod(sandbox, worker):

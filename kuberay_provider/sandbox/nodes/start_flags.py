@@ -1,0 +1,29 @@
+"""What a Ray node offers, read from the `ray start` line of its pod. The line is never run."""
+
+import argparse
+import itertools
+import json
+import shlex
+from collections.abc import Mapping
+
+_AMOUNTS = {"num-cpus": "CPU", "num-gpus": "GPU", "memory": "memory"}
+
+
+def offer(script: str, detected: Mapping[str, str]) -> tuple[dict[str, float], dict[str, str]]:
+    """Its resources and labels. `detected` stands for the flags that Ray can do without.
+
+    As `ray start` does, it ends the process on a value that it cannot read.
+    """
+    line = script.replace("\\\n", " ").partition("ray start")[2].partition("\n")[0]
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|")
+    lexer.whitespace_split = True
+    words = itertools.takewhile(lambda word: not word.startswith((";", "&", "|")), lexer)
+    parser = argparse.ArgumentParser("ray start", add_help=False, allow_abbrev=False)
+    for flag, name in _AMOUNTS.items():
+        parser.add_argument(f"--{flag}", dest=name, type=int, default=detected.get(flag))
+    parser.add_argument("--resources", type=json.loads, default={})
+    parser.add_argument("--labels", default="")
+    given = vars(parser.parse_known_args(list(words))[0])
+    amounts = {name: given[name] for name in _AMOUNTS.values() if given[name] is not None}
+    labels = dict(pair.split("=") for pair in given["labels"].split(",") if pair)
+    return amounts | given["resources"], labels
