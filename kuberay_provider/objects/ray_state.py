@@ -72,7 +72,7 @@ class Holder(msgspec.Struct, frozen=True):
     name: str = ""
     class_name: str = ""
     job: str = ""
-    moves: bool = False  # its library takes it off a draining node, as Serve and Data do
+    moves: bool = False  # its library takes it off a draining node, as Serve does
     forgotten: bool = False  # it is detached, and its job has ended
 
     def __str__(self) -> str:

@@ -1,0 +1,1 @@
+"""Every import of Ray's private modules and protobufs."""

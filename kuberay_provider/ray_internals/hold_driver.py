@@ -1,0 +1,64 @@
+"""A short-lived Ray driver that places and removes holds. Its order is one line of JSON on stdin.
+
+Only a driver may make a placement group: a request built by hand can crash the GCS. Each step can
+be repeated, so the driver may be killed at any point.
+"""
+
+import json
+import os
+import sys
+import threading
+from typing import Any
+
+import ray
+from ray._private import services
+from ray._raylet import GcsClient
+from ray.core.generated.gcs_pb2 import GcsNodeInfo
+
+from kuberay_provider.ray_internals.holds import NAME_PREFIX, NAMESPACE, NODE_ID_LABEL, TIME_LIMIT_S
+
+
+def _connect(address: str) -> None:
+    nodes = GcsClient(address=address).get_all_node_info(
+        TIME_LIMIT_S, state_filter=GcsNodeInfo.ALIVE
+    )
+    heads = [node for node in nodes.values() if node.is_head_node]
+    head = max(heads, key=lambda node: node.start_time_ms)
+    # Newer releases look for a raylet among the processes, and our container sees none.
+    services.find_node_ids = lambda: {head.node_id.hex()}
+    ray.init(address, namespace=NAMESPACE, log_to_driver=False, logging_level="error")
+
+
+def _find(node_id: str) -> Any:
+    try:
+        return ray.util.get_placement_group(NAME_PREFIX + node_id)
+    except ValueError:
+        return None
+
+
+def _exit_with_parent() -> None:
+    """An orphan could place a hold after the next sidecar has looked for them."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def main() -> None:
+    order = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _connect(order["address"])
+    for node_id in order["remove"]:
+        if hold := _find(node_id):
+            ray.util.remove_placement_group(hold)
+    for node_id, bundle in order["place"].items():
+        if not _find(node_id):
+            ray.util.placement_group(
+                [bundle],
+                name=NAME_PREFIX + node_id,
+                lifetime="detached",
+                bundle_label_selector=[{NODE_ID_LABEL: node_id}],
+            )
+    ray.shutdown()
+
+
+if __name__ == "__main__":
+    main()
