@@ -25,7 +25,9 @@ from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.provider_config import scaler_from_config
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling import asks
+from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.values import Intent
+from kuberay_provider.v2_only import ignored_without_v2
 from kuberay_provider.view import View
 
 logger = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         self._terminated: set[str] = set()  # since the last write
         self._adapted = False
         self._safe = False
+        self._ignored: list[str] = []  # warnings that have been given
         self._last_listing_s = 0.0
         # After this long v2 asks again for a pod that has not appeared.
         self._ask_lifetime_s = int(os.environ.get(_REQUEST_TIMEOUT_VARIABLE, "600"))
@@ -139,11 +142,19 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         assert self.view is not None
         return self.view
 
+    def _look(self, serving: Collection[str] = ()) -> View:
+        view = self._scaler.look(serving=serving)
+        said, self._ignored = self._ignored, ignored_without_v2(view.cluster, view.live.values())
+        for warning in self._ignored:
+            if warning not in said:
+                self._scaler.emit(Event("notice", warning, warning=True))
+        return view
+
     def _start_v1_iteration(self, serving: Collection[str] = ()) -> None:
         self._asks, self._terminated, self._safe = [], set(), False
         started_at = self._scaler.clock()
         try:
-            self.view = self._scaler.look(serving=serving)
+            self.view = self._look(serving)
         except ApiError as error:
             # v1 exits on its sixth exception ever, so passing ones only skip the iteration.
             if not error.passing or self.view is None:
@@ -157,7 +168,7 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
             logger.warning("Skipping this iteration: Ray's load is %.0f s old by now.", took)
 
     def _start_v2_iteration(self) -> None:
-        before, self.view = self.view, self._scaler.look()
+        before, self.view = self.view, self._look()
         pods = self.view.snapshot.pods
         if before and before.cluster.uid != self.view.cluster.uid:
             self._asks, self._terminated = [], set()

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from kuberay_provider.kube.pod_marks import retirement_fields
 from kuberay_provider.kube.pod_schema import ContainerStatus, Labels, PodJson
 from kuberay_provider.kube.pod_waits import sidecar_fault, why_finished, why_waiting
 from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KEEP_ANNOTATION, KIND_LABEL, WORKER, Pod
@@ -58,6 +59,7 @@ def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
         mistyped=next(filter(_is_mistyped, annotations), None),
         sidecar_fault=sidecar_fault(fields) if labels.kind == HEAD else None,
         resize_detail=None if whole is None else _resize_detail(msgspec.json.decode(whole), labels),
+        **retirement_fields(annotations),
     )
 
 

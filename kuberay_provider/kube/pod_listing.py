@@ -3,9 +3,9 @@
 No resourceVersion is sent: any cached answer could be older than one that we have acted on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -14,7 +14,7 @@ from kuberay_provider.kube.errors import ApiError
 from kuberay_provider.kube.paths import pod_selector, pods_path
 from kuberay_provider.kube.pod_decoding import decode_pod_json, to_pod
 from kuberay_provider.kube.pod_schema import PodJson
-from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.pod import GROUP_LABEL, Pod
 
 PAGE_SIZE = 500
 MAX_LISTINGS = 3  # each time, a continue token must have expired
@@ -62,6 +62,19 @@ class PodLister:
                 if error.status != GONE:
                     raise
         return self._all_pages(resize_detail)
+
+    def documents(self, group: str, names: Container[str]) -> Iterator[dict[str, Any]]:
+        """The whole JSON of the group's pods that have these names, one at a time."""
+        selector = f"{self.selection['labelSelector']},{GROUP_LABEL}={group}"
+        params = {"labelSelector": selector, "limit": str(PAGE_SIZE)}
+        while True:
+            page = self.client.fetch(_decode_raw_page, "GET", self.path, params)
+            for raw in page.items or ():
+                if decode_pod_json(raw).metadata.name in names:
+                    yield msgspec.json.decode(raw)
+            if not page.metadata.next_page:
+                return
+            params["continue"] = page.metadata.next_page
 
     def _all_pages(self, resize_detail: bool) -> Listing:
         pods: dict[str, Pod] = {}

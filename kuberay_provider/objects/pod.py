@@ -14,6 +14,15 @@ KEEP_ANNOTATION = "kuberay-provider/do-not-scale-down"
 DRAIN_ANNOTATION = "kuberay-provider/drain"
 # On a head pod, written by the sidecar: why Ray's own runs in its place.
 FALLBACK_ANNOTATION = "kuberay-provider/fallback"
+# Marks: the annotations that the sidecar writes on workers' pods.
+MADE_FROM_MARK = "kuberay-provider/made-from"  # digests of the template that the pod was made from
+RETIRING_MARK = "kuberay-provider/retiring"  # why it drains, and since when
+PROTECTED_MARK = "kuberay-provider/protected"  # which of the next two we set, and not a user
+PROTECTIONS = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
+MARKS = frozenset({MADE_FROM_MARK, RETIRING_MARK, PROTECTED_MARK, *PROTECTIONS})
 
 HEAD = "head"
 WORKER = "worker"
@@ -59,6 +68,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     mistyped: str | None = None  # an annotation that was probably meant to be that one
     sidecar_fault: str | None = None  # of a head: why its autoscaler container does not run
     resize_detail: dict[str, Any] | None = None  # the fields that in-place resize reads
+    unclear_drain: str | None = None  # the drain annotation's value, if neither true nor false
+    marks: tuple[tuple[str, str], ...] = ()  # its annotations among MARKS, whoever set them
+
+    def mark(self, key: str) -> str | None:
+        return next((value for name, value in self.marks if name == key), None)
 
     @property
     def running(self) -> bool:

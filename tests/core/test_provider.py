@@ -85,3 +85,15 @@ def test_a_bad_setting_is_named_before_any_request(server, make, keys, says):
     with pytest.raises(ProviderError, match=says):
         make(**keys)
     assert not server.calls
+
+
+def test_each_annotation_that_needs_the_v2_sidecar_is_warned_of_once(server, make, caplog):
+    asked = {"roll": "true", "price.a": "1", "headroom.a": "1", "protect-busy": "false"}
+    annotations = {f"kuberay-provider/{key}": value for key, value in asked.items()}
+    metadata = {**LIVE["metadata"], "annotations": annotations}
+    server.replace("GET", CLUSTER, json={**LIVE, "metadata": metadata})
+    provider = make()
+    for _ in range(2):
+        provider.non_terminated_nodes({})
+    warned = [line.split("'")[1] for line in caplog.messages if "only the v2 sidecar" in line]
+    assert warned == list(annotations)[:3]

@@ -4,7 +4,7 @@ import pytest
 
 from kuberay_provider.kube.pod_decoding import decode_pod_json, to_pod
 from kuberay_provider.kube.text import MAX_LENGTH
-from kuberay_provider.objects.pod import KEEP_ANNOTATION, KIND_LABEL, Pod
+from kuberay_provider.objects.pod import DRAIN_ANNOTATION, KEEP_ANNOTATION, KIND_LABEL, MARKS, Pod
 from kuberay_provider.sandbox import builders
 
 RUNNING = {"running": {"startedAt": builders.timestamp(20)}}
@@ -176,3 +176,17 @@ def test_rays_resize_reads_the_same_from_the_detail_as_from_the_whole_pod():
     assert expected[0].raylet_id == "ab" and expected[0].desired_cpu == 2  # all that is free
     assert ippr._get_ippr_status_from_pod(spec, detail) == expected
     assert len(json.dumps(detail)) < 1000 and decode(whole).resize_detail is None
+
+
+def test_only_a_clear_yes_drains_a_pod():
+    pods = [decode(worker(annotations={DRAIN_ANNOTATION: it})) for it in (" True", "no", "ture")]
+    assert [(pod.drain, pod.unclear_drain) for pod in pods] == [
+        (True, None),
+        (False, None),
+        (False, "ture"),
+    ]
+
+
+def test_marks_are_kept_and_are_not_taken_for_typing_errors():
+    pod = decode(worker(annotations={**dict.fromkeys(MARKS, "x"), "other": "y"}))
+    assert (dict(pod.marks), pod.mistyped) == (dict.fromkeys(MARKS, "x"), None)
