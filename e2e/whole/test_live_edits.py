@@ -25,7 +25,7 @@ def test_idle_workers_follow_the_minimum(sandbox, autoscaler):
 
 
 def test_busy_workers_follow_the_maximum(sandbox, autoscaler):
-    autoscaler.start(sandbox, worker_group("cpu", max_replicas=1))
+    autoscaler.start(sandbox, worker_group("cpu", max_replicas=1, grace=2))
     job = Job(sandbox, "waves", shapes=[(3, 600)])
     job.runs(1)
     sandbox.edit_group("cpu", maxReplicas=2)

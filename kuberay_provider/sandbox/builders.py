@@ -41,9 +41,13 @@ def worker_group(
     cpu: int | str | None = 1,
     resources: Mapping[str, float] | None = None,
     limits: Mapping[str, int | str] | None = None,
+    grace: int | None = None,
     **spec: Any,
 ) -> Document:
-    """`resources` are Ray's custom resources, `limits` the container's, `spec` any other field."""
+    """`resources` are Ray's custom resources, `limits` the container's, `spec` any other field.
+
+    `grace` is the pods' `terminationGracePeriodSeconds`.
+    """
     quoted = {"resources": json.dumps(json.dumps(dict(resources)))} if resources else {}
     return {
         "groupName": name,
@@ -52,7 +56,7 @@ def worker_group(
         "maxReplicas": max_replicas,
         "numOfHosts": hosts,
         "rayStartParams": quoted,
-        "template": _template({**({} if cpu is None else {"cpu": cpu}), **(limits or {})}),
+        "template": _template({**({} if cpu is None else {"cpu": cpu}), **(limits or {})}, grace),
         **spec,
     }
 
@@ -176,10 +180,10 @@ def _given(**fields: Any) -> Document:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _template(limits: Mapping[str, int | str]) -> Document:
+def _template(limits: Mapping[str, int | str], grace: int | None = None) -> Document:
     quantities = {name: str(amount) for name, amount in limits.items()}
     container = {"name": RAY_CONTAINER, "image": IMAGE, "resources": {"limits": quantities}}
-    return {"spec": {"containers": [container]}}
+    return {"spec": _given(containers=[container], terminationGracePeriodSeconds=grace)}
 
 
 def _terminated(exit_code: int) -> Document:

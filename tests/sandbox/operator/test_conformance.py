@@ -218,8 +218,7 @@ def test_a_terminating_pod_counts_as_present(operated):
 
 
 def test_a_group_gets_no_pod_until_one_that_the_operator_deleted_is_gone(operated):
-    group = worker_group("a", replicas=1)
-    group["template"]["spec"]["terminationGracePeriodSeconds"] = 600
+    group = worker_group("a", replicas=1, grace=600)
     operated.kubelet.linger("a")
     operated.apply(raycluster("c", group, worker_group("j")))
     [name] = names(running(operated, "a", 1))
