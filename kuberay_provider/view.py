@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kuberay_provider.node_types import NodeType
-from kuberay_provider.objects.pod import HEAD, KEEP_ANNOTATION, Pod, Wait
+from kuberay_provider.objects.pod import HEAD, Pod, Wait
+from kuberay_provider.objects.pod_annotations import why_ignored
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling import shaping
 from kuberay_provider.scaling.backoff import BackOffs
@@ -101,7 +102,7 @@ class View:
                 )
         groups = {pod.group for pod in self.live.values() if pod.kind != HEAD}
         notices += [
-            f"pod annotation {key!r} is ignored: did you mean {KEEP_ANNOTATION!r}?"
+            why_ignored(key)
             for key in sorted({pod.mistyped for pod in self.live.values() if pod.mistyped})
         ]
         notices += [

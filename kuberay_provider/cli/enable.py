@@ -22,10 +22,6 @@ _NO_ARGS = (
     "ray.io/v1alpha1 has no autoscalerOptions.args, so the sidecar is started through BASH_ENV, "
     "as with --via-env"
 )
-_NEW_HEAD = (
-    "this takes effect only in a new head pod, and replacing the head ends running jobs "
-    "unless the GCS is fault tolerant; a RayService builds a second cluster for it"
-)
 
 
 @click.command("enable")
@@ -57,6 +53,7 @@ def command(
     Neither FILE nor the cluster is changed. Every RayCluster, RayJob and RayService in FILE is
     switched, unless --cluster-name picks one. All other text stays as it is.
     """
+    from kuberay_provider.inspection.switch_warnings import switch_warnings
     from kuberay_provider.manifests.sidecar import Head, switch_in, switch_out
     from kuberay_provider.manifests.source import read_source
     from kuberay_provider.manifests.switching import switch_manifest, switch_values
@@ -71,10 +68,8 @@ def command(
         else:
             switched, notes = switch_in(head, str(image), via_env=via_env or not has_args)
         warnings.extend(notes)
-        if switched != head:
-            if not (remove or via_env or has_args):
-                warnings.append(_NO_ARGS)
-            warnings.append(_NEW_HEAD)
+        if switched != head and not (remove or via_env or has_args):
+            warnings.append(_NO_ARGS)
         return switched
 
     if file is None and cluster_name is None and output == "helm" and not remove:
@@ -83,8 +78,11 @@ def command(
         source = _live(cluster_name, namespace, settings) if file is None else read_source(file)
         switch_source = switch_values if output == "helm" else switch_manifest
         result = switch_source(source, switch, cluster_name, namespace)
-    write(result.to_utf8())
-    for message in dict.fromkeys(warnings):
+    write(result.source.to_utf8())
+    for change in result.changes:
+        label = f"{change.label}: " if len(result.changes) > 1 else ""
+        warnings += [label + it for it in switch_warnings(change, switched_in=not remove)]
+    for message in dict.fromkeys([*map(str, result.surprises), *warnings]):
         warn(message)
 
 

@@ -1,7 +1,8 @@
 """The options that commands share, spelled as kubectl spells them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,6 +31,14 @@ file_option = click.option(
     multiple=True,  # or click would keep the last in silence
     callback=_one_file,
     help="A manifest with a RayCluster, RayJob or RayService; - is standard input.",
+)
+
+
+all_namespaces_option = click.option(
+    "-A",
+    "--all-namespaces",
+    is_flag=True,
+    help="Every RayCluster in every namespace.",
 )
 
 
@@ -91,6 +100,20 @@ def open_cluster(
     return ClusterApi(client, namespace or client.default_namespace, cluster_name)
 
 
+@contextmanager
+def open_fleet(
+    file: str | None, cluster_name: str | None, settings: Settings
+) -> Iterator[list["ClusterApi"]]:
+    """Every live cluster, for -A. As in kubectl, -A overrules -n."""
+    from kuberay_provider.kube import connect
+    from kuberay_provider.kube.clusters import all_clusters
+
+    if file is not None or cluster_name is not None:
+        raise click.UsageError("-A means every live cluster: leave out -f and --cluster-name.")
+    with closing(connect(kubeconfig=settings.kubeconfig, context=settings.context)) as client:
+        yield all_clusters(client)
+
+
 def read_cluster(
     file: str | None, cluster_name: str | None, namespace: str | None, settings: Settings
 ) -> "RayCluster":
@@ -99,7 +122,7 @@ def read_cluster(
         from kuberay_provider.manifests import load_cluster
         from kuberay_provider.objects.raycluster import parse_raycluster
 
-        return parse_raycluster(load_cluster(file, cluster_name, namespace))
+        return parse_raycluster(load_cluster(file, cluster_name, namespace, warn))
     clusters = open_cluster(cluster_name, namespace, settings)
     try:
         return clusters.get()
@@ -108,4 +131,5 @@ def read_cluster(
 
 
 def warn(message: str) -> None:
-    click.echo(f"Warning: {message}", err=True)
+    printable = "".join(it if it.isprintable() else " " for it in message)  # it may quote a file
+    click.echo(f"Warning: {printable}", err=True)

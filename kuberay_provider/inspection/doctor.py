@@ -1,55 +1,140 @@
 """All of `doctor`'s checks. One that cannot be made is reported as skipped, and stops no other."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
+import msgspec
+
+from kuberay_provider.errors import ProviderError
 from kuberay_provider.inspection.findings import SEVERITIES, Finding, Report
-from kuberay_provider.inspection.head import SidecarsLog, if_visible, read_head
+from kuberay_provider.inspection.head import Head, SidecarsLog, if_visible, read_head
 from kuberay_provider.inspection.in_charge import who_is_in_charge
 from kuberay_provider.inspection.permissions import check_own_permissions, check_service_account
-from kuberay_provider.inspection.spec_checks import check_spec
+from kuberay_provider.inspection.refusals import release
+from kuberay_provider.inspection.spec_checks import Known, check_spec
 from kuberay_provider.inspection.versions import KUBERAY_VERSION_ANNOTATION, check_version
 from kuberay_provider.kube import ClusterApi, Forbidden, pod_source
-from kuberay_provider.kube.paths import checked_name, pods_path
-from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL, HEAD, Pod
-from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.kube.paths import checked_name, pod_path
+from kuberay_provider.manifests import ManifestError
+from kuberay_provider.manifests.ray_objects import RayObject
+from kuberay_provider.node_types import node_types
+from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL, Pod
+from kuberay_provider.objects.raycluster import RayCluster, parse_raycluster
 from kuberay_provider.scaling.census import workers_by_group
 
-
-def examine_file(cluster: RayCluster) -> Report:
-    live_only = Finding(
-        "skipped",
-        "live",
-        "a file does not show permissions, pods, or the versions of KubeRay and Kubernetes",
-        "run doctor on the live cluster too",
-    )
-    return _report(cluster.name, cluster.namespace, [*check_spec(cluster), live_only])
+_UP_AFTER_S = 60  # a head with no token exits within seconds
+_LIVE_ONLY = Finding(
+    "skipped",
+    "live",
+    "a file does not show permissions, pods, or the versions of KubeRay and Kubernetes",
+    "run doctor on the live cluster too",
+)
 
 
-def examine_live(clusters: ClusterApi) -> Report:
-    return _report(clusters.name, clusters.namespace, _check_live(clusters))
+def examine_file(objects: list[RayObject], kuberay: str | None) -> list[Report]:
+    """A report for each cluster. A RayJob that borrows one is part of that one's report."""
+    owners = [it for it in objects if it.cluster or it.fault] or objects
+    if len(owners) == 1 and owners[0].fault:
+        raise ManifestError(owners[0].fault)
+    known = Known(release(kuberay))
+    findings = {it: [*_check_object(it, known), _LIVE_ONLY] for it in owners}
+    by_name = {(it.namespace, it.name): it for it in owners}
+    for job in (it for it in objects if it not in findings):
+        findings[by_name.get((job.namespace, job.borrowed), owners[0])] += (
+            msgspec.structs.replace(it, message=f"RayJob {job.name}: {it.message}")
+            for it in _check_object(job, known)
+        )
+    return [_report(it.name, it.namespace, findings[it]) for it in owners]
+
+
+def examine_live(clusters: ClusterApi, kuberay: str | None) -> Report:
+    return _report(clusters.name, clusters.namespace, _check_live(clusters, kuberay))
+
+
+def examine_fleet(fleet: list[ClusterApi], kuberay: str | None) -> list[Report]:
+    """A cluster that cannot be read is an error of its own, and hides no other."""
+
+    def examine(clusters: ClusterApi) -> Report:
+        try:
+            return examine_live(clusters, kuberay)
+        except ProviderError as error:
+            return Report(clusters.name, clusters.namespace, [_unreadable(str(error))])
+
+    return list(map(examine, fleet))
 
 
 def _report(name: str, namespace: str, findings: Iterable[Finding]) -> Report:
-    return Report(name, namespace, sorted(findings, key=lambda it: SEVERITIES.index(it.severity)))
+    by_severity = sorted(dict.fromkeys(findings), key=lambda it: SEVERITIES.index(it.severity))
+    return Report(name, namespace, by_severity)
 
 
-def _check_live(clusters: ClusterApi) -> Iterator[Finding]:
+def _unreadable(cause: str) -> Finding:
+    message = f"this cluster was not checked: {cause}"
+    return Finding("error", "unreadable", message, "mend that, and run doctor again")
+
+
+def _check_object(subject: RayObject, known: Known) -> Iterator[Finding]:
+    yield from (Finding("warning", "yaml", *surprise) for surprise in subject.surprises)
+    if subject.fault:
+        yield _unreadable(subject.fault)
+        return
+    if not subject.document.get("apiVersion"):
+        message = f"the {subject.kind} has no apiVersion, so kubectl refuses it"
+        yield Finding("error", "types", message, "add apiVersion: ray.io/v1")
+    cluster = parse_raycluster(subject.cluster) if subject.cluster else None
+    yield from check_spec(subject.document, cluster, known)
+
+
+def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
     yield from check_own_permissions(clusters)
     version = if_visible(clusters, "/version").get("gitVersion")
     yield from check_version("Kubernetes", version, "run 'kubectl version'")
+    cluster = None
     try:
         cluster = clusters.get()
-        yield from check_spec(cluster)
         pods = pod_source("list", clusters.client, clusters.namespace, clusters.name).read().pods
     except Forbidden as denial:
+        if cluster:
+            yield from check_spec(cluster.document, cluster, Known(release(kuberay), stored=True))
         message = f"the remaining checks stopped at this: {denial}"
         yield Finding("error", "permissions", message, "grant that, and run doctor again")
         return
+    head = read_head(clusters, pods)
+    annotations = {**cluster.annotations, **(head.annotations if head else {})}
+    kuberay = kuberay or annotations.get(KUBERAY_VERSION_ANNOTATION)
+    known = Known(
+        release(kuberay),
+        stored=True,
+        head_is_up=head is not None and _is_up(head.pod),
+        pods=pods.values(),
+        node_labels=_gpu_node_labels(clusters, cluster, pods),
+    )
+    yield from check_spec(cluster.document, cluster, known)
+    yield from check_version(
+        "KubeRay", kuberay, "pass the operator's image tag as --kuberay-version"
+    )
     yield from _removed_groups(cluster, pods)
-    yield from _check_head(clusters, cluster, pods)
-    in_charge = who_is_in_charge(cluster, read_head(clusters, pods), SidecarsLog(clusters))
-    yield from (notice.as_finding() for notice in in_charge)
+    yield from _check_account(clusters, cluster, head)
+    yield from (it.as_finding() for it in who_is_in_charge(cluster, head, SidecarsLog(clusters)))
+
+
+def _is_up(head: Pod) -> bool:
+    return head.started_at is not None and time.time() - head.started_at > _UP_AFTER_S
+
+
+def _gpu_node_labels(
+    clusters: ClusterApi, cluster: RayCluster, pods: Mapping[str, Pod]
+) -> dict[str, Mapping[str, str]]:
+    """For each group with GPUs, the labels of one node that runs it, if we may read nodes."""
+    running = {pod.group: pod.name for pod in pods.values() if pod.running}
+    labels = {}
+    for group, node_type in node_types(cluster.document).items():
+        if group in running and node_type.resources.get("GPU"):
+            pod = if_visible(clusters, pod_path(cluster.namespace, running[group]))
+            if name := pod.get("spec", {}).get("nodeName"):
+                node = if_visible(clusters, f"/api/v1/nodes/{checked_name('node', name)}")
+                labels[group] = node.get("metadata", {}).get("labels") or {}
+    return labels
 
 
 def _removed_groups(cluster: RayCluster, pods: Mapping[str, Pod]) -> Iterator[Finding]:
@@ -65,19 +150,13 @@ def _removed_groups(cluster: RayCluster, pods: Mapping[str, Pod]) -> Iterator[Fi
         )
 
 
-def _check_head(
-    clusters: ClusterApi, cluster: RayCluster, pods: Mapping[str, Pod]
+def _check_account(
+    clusters: ClusterApi, cluster: RayCluster, head: Head | None
 ) -> Iterator[Finding]:
-    head: dict[str, Any] = {}
-    if name := next((p.name for p in pods.values() if p.kind == HEAD and not p.ending), None):
-        head = if_visible(clusters, f"{pods_path(cluster.namespace)}/{checked_name('pod', name)}")
-    annotations = {**cluster.annotations, **head.get("metadata", {}).get("annotations", {})}
-    version = annotations.get(KUBERAY_VERSION_ANNOTATION)
-    yield from check_version("KubeRay", version, "look at the operator's image tag")
     # The operator makes the account and its Role just before the head pod, and only to autoscale.
     if not cluster.document.get("spec", {}).get("enableInTreeAutoscaling"):
         return
-    if account := head.get("spec", {}).get("serviceAccountName"):
+    if account := head and head.document.get("spec", {}).get("serviceAccountName"):
         yield from check_service_account(clusters, account)
     else:
         message = "found no head pod with a service account to check"

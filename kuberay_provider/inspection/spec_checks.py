@@ -1,14 +1,23 @@
-"""The checks that need only the RayCluster, so that they work on a file."""
+"""The checks that need only the spec, so that they work on a file."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from kuberay_provider.inspection import crd
+from kuberay_provider.inspection.annotation_checks import pod_annotation_problems
 from kuberay_provider.inspection.findings import Finding
-from kuberay_provider.inspection.refusals import check_refusals
+from kuberay_provider.inspection.neighbours import check_admission, check_turning_on
+from kuberay_provider.inspection.offers import check_offers
+from kuberay_provider.inspection.payload import check_payload
+from kuberay_provider.inspection.pod_checks import check_pods
+from kuberay_provider.inspection.refusals import Release, check_refusals
+from kuberay_provider.inspection.token_checks import check_token
 from kuberay_provider.inspection.versions import check_version, ray_version
 from kuberay_provider.node_types import node_types
+from kuberay_provider.objects.pod import Pod
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.settings import Settings
 from kuberay_provider.steering import read_steering
@@ -24,30 +33,69 @@ _HARMLESS_MANAGERS = {
 }
 
 
-def check_spec(cluster: RayCluster) -> Iterator[Finding]:
+@dataclass(frozen=True)
+class Known:
+    """What is known beyond the spec. For a file that is KubeRay's version at most."""
+
+    kuberay: Release | None = None
+    stored: bool = False  # the API server has accepted it
+    head_is_up: bool = False  # a head has been admitted, and has kept running
+    pods: Collection[Pod] = ()
+    node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by group
+
+
+def check_spec(
+    document: Mapping[str, Any], cluster: RayCluster | None, known: Known
+) -> Iterator[Finding]:
+    """`document` is the whole resource, and `cluster` its cluster, unless it borrows one."""
+    resource, misfit = crd.read_resource(document)
+    if misfit:
+        message = f"the API server refuses a value: {misfit.replace('`$.', '`')}"
+        yield Finding("error", "types", message, "correct it, and run doctor again")
+    if cluster:
+        yield from _check_cluster(cluster, known)
+    if resource:
+        yield from check_refusals(resource, document, known.kuberay, stored=known.stored)
+    if resource and cluster and (spec := crd.cluster_of(resource)):
+        yield from _autoscaling(resource, spec, known)
+        yield from check_pods(spec)
+        yield from check_offers(resource, spec, node_types(cluster.document), known.node_labels)
+        yield from check_payload(spec)
+        if not known.head_is_up:
+            yield from check_token(spec, ray_version(cluster.document["spec"]))
+
+
+def _check_cluster(cluster: RayCluster, known: Known) -> Iterator[Finding]:
     spec = cluster.document.get("spec", {})
-    yield from _autoscaling(cluster)
+    if cluster.halted:
+        message = "the RayCluster is suspended or being deleted, so nothing scales"
+        yield Finding("warning", "suspended", message, "set suspend: false to resume it")
     yield from check_version("Ray", ray_version(spec), "set spec.rayVersion")
     yield from _unreadable_groups(cluster)
     yield from _namesakes(spec.get("workerGroupSpecs") or [])
-    yield from check_refusals(spec)
-    for problem in read_steering(cluster, Settings()).problems:
+    on_pods = pod_annotation_problems(cluster.document, known.pods)
+    for problem in (*read_steering(cluster, Settings()).problems, *on_pods):
         yield Finding("warning", "annotations", problem, "correct or remove that annotation")
     yield from _other_managers(cluster)
 
 
-def _autoscaling(cluster: RayCluster) -> Iterator[Finding]:
-    if not cluster.document.get("spec", {}).get("enableInTreeAutoscaling"):
-        yield Finding(
-            "error",
-            "autoscaling",
-            "enableInTreeAutoscaling is not true, so no sidecar runs, and the operator may "
-            "delete busy pods when replicas goes down",
-            "set enableInTreeAutoscaling: true",
-        )
-    if cluster.halted:
-        message = "the RayCluster is suspended or being deleted, so nothing scales"
-        yield Finding("warning", "suspended", message, "set suspend: false to resume it")
+def _autoscaling(resource: crd.Resource, spec: crd.ClusterSpec, known: Known) -> Iterator[Finding]:
+    if spec.autoscaling:
+        # What has been stored has passed Kueue's webhook.
+        passed = {"kueue": known.stored, "pod-security": known.head_is_up}
+        yield from (it for it in check_admission(resource, spec) if not passed[it.check])
+        return
+    obstacles = list(check_turning_on(resource, spec))
+    first = ", ".join(dict.fromkeys(it.check for it in obstacles))
+    yield Finding(
+        "error",
+        "autoscaling",
+        "enableInTreeAutoscaling is not true, so no sidecar runs, and the operator may "
+        "delete busy pods when replicas goes down",
+        f"first mend what the warnings say of autoscaling ({first}), and only then " * bool(first)
+        + "set enableInTreeAutoscaling: true",
+    )
+    yield from obstacles
 
 
 def _unreadable_groups(cluster: RayCluster) -> Iterator[Finding]:

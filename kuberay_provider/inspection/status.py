@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
+from kuberay_provider.inspection.annotation_checks import pod_annotation_problems
 from kuberay_provider.inspection.demand import Unknown
 from kuberay_provider.inspection.head import current_head
 from kuberay_provider.inspection.in_charge import Notice
@@ -81,6 +82,10 @@ def cluster_status(
             *_head_conditions(snapshot, head_keeps_ending),
             *(Condition(it.condition, True, it.message, fix=it.fix) for it in in_charge),
             *_cluster_conditions(cluster),
+            *(
+                Condition("AnnotationIgnored", True, problem)
+                for problem in pod_annotation_problems(cluster.document, snapshot.pods.values())
+            ),
             *_group_conditions(cluster, census),
             *(Condition("Removed", True, "the spec no longer has it", name) for name in removed),
             *(_reported_conditions(told, now) if isinstance(told, Explanation) else ()),

@@ -43,6 +43,17 @@ def report_text(report: Report) -> str:
     return "\n".join([*lines, one_line(f"{report.namespace}/{report.name}: {counts}")])
 
 
+def reports_text(reports: Sequence[Report]) -> str:
+    totals = (
+        _counted(sum(it.count(kind) for it in reports), kind) for kind in ("error", "warning")
+    )
+    sections = [
+        click.style(one_line(f"== {it.namespace}/{it.name}"), bold=True) + "\n" + report_text(it)
+        for it in reports
+    ]
+    return "\n\n".join([*sections, f"{_counted(len(reports), 'cluster')}: {', '.join(totals)}"])
+
+
 def _waiting_rows(group: GroupStatus) -> Iterator[Row]:
     shown: Counter[str] = Counter()
     others: Counter[str] = Counter()

@@ -13,7 +13,7 @@ TESTED = {  # oldest and newest, as (major, minor)
 }
 KUBERAY_VERSION_ANNOTATION = "ray.io/kuberay-version"
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
-_RAY_IMAGE = re.compile(r"(?:.*/)?(?:rayproject|anyscale)/ray[-a-z]*:([^@]+)")
+RAY_IMAGE = re.compile(r"(?:.*/)?(?:rayproject|anyscale)/ray[-a-z]*:([^@]+)")
 
 
 def tested_range(product: str) -> str:
@@ -37,7 +37,7 @@ def ray_version(spec: Mapping[str, Any]) -> str | None:
     """The tag of one of Ray's own images is what runs. `rayVersion` is only a claim."""
     template = (spec.get("headGroupSpec") or {}).get("template") or {}
     containers = (template.get("spec") or {}).get("containers") or [{}]
-    image = _RAY_IMAGE.match(str(containers[0].get("image")))
+    image = RAY_IMAGE.match(str(containers[0].get("image")))
     if image and _VERSION.match(image[1]):
         return image[1]
     return str(spec["rayVersion"]) if spec.get("rayVersion") else None

@@ -1,14 +1,15 @@
-"""Reads and writes of one RayCluster."""
+"""Reads and writes of one RayCluster, and the list of all."""
 
 from typing import Any
 
 import msgspec
 
 from kuberay_provider.kube.client import ApiClient
-from kuberay_provider.kube.paths import raycluster_path
+from kuberay_provider.kube.paths import raycluster_path, rayclusters_path
 from kuberay_provider.objects.raycluster import FIELD_MANAGER, RayCluster, parse_raycluster
 
 JSON_PATCH = "application/json-patch+json"
+_PAGE_SIZE = 100
 
 
 class ClusterApi:
@@ -36,3 +37,30 @@ class ClusterApi:
             except (KeyError, TypeError, AttributeError) as error:
                 raise msgspec.DecodeError(f"not a RayCluster: {error!r}") from None
         return last[1]
+
+
+class _Metadata(msgspec.Struct):
+    name: str = ""
+    namespace: str = ""
+    next_page: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Listed(msgspec.Struct):
+    metadata: _Metadata
+
+
+class _Page(msgspec.Struct):
+    items: list[_Listed] | None
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
+def all_clusters(client: ApiClient) -> list[ClusterApi]:
+    """By namespace and name. Only those are decoded, so one odd spec cannot hide the others."""
+    names: list[tuple[str, str]] = []
+    params, decode = {"limit": str(_PAGE_SIZE)}, msgspec.json.Decoder(_Page).decode
+    while True:
+        page = client.fetch(decode, "GET", rayclusters_path(None), params)
+        names += [(item.metadata.namespace, item.metadata.name) for item in page.items or ()]
+        if not page.metadata.next_page:
+            return [ClusterApi(client, *name) for name in sorted(names)]
+        params["continue"] = page.metadata.next_page

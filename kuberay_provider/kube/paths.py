@@ -49,9 +49,11 @@ def pod_path(namespace: str, name: str) -> str:
     return f"{pods_path(namespace)}/{checked_name('pod', name)}"
 
 
-def rayclusters_path(namespace: str) -> str:
+def rayclusters_path(namespace: str | None) -> str:
+    """With None, those of every namespace."""
     version = checked_name("KUBERAY_CRD_VER", os.environ.get("KUBERAY_CRD_VER") or "v1")
-    return f"/apis/ray.io/{version}/namespaces/{checked_name('namespace', namespace)}/rayclusters"
+    scope = "" if namespace is None else f"/namespaces/{checked_name('namespace', namespace)}"
+    return f"/apis/ray.io/{version}{scope}/rayclusters"
 
 
 def raycluster_path(namespace: str, name: str) -> str:

@@ -5,8 +5,6 @@ found by name among the statuses, whose order differs.
 """
 
 import sys
-from difflib import SequenceMatcher
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -15,6 +13,7 @@ from kuberay_provider.kube.pod_marks import retirement_fields
 from kuberay_provider.kube.pod_schema import ContainerStatus, Labels, PodJson
 from kuberay_provider.kube.pod_waits import sidecar_fault, why_finished, why_waiting
 from kuberay_provider.objects.pod import GROUP_LABEL, HEAD, KEEP_ANNOTATION, KIND_LABEL, WORKER, Pod
+from kuberay_provider.objects.pod_annotations import meant_annotation
 
 _KINDS = {HEAD: HEAD, WORKER: WORKER}
 _NO = (b"false", b"0", b"no", b"")
@@ -56,16 +55,11 @@ def to_pod(fields: PodJson, whole: msgspec.Raw | None = None) -> Pod | None:
         wait=None if finished or started_at is not None else why_waiting(fields, ray),
         # Whoever wrote anything but a clear no wants the pod kept.
         keep=keep is not None and bytes(keep).strip(b'" ').lower() not in _NO,
-        mistyped=next(filter(_is_mistyped, annotations), None),
+        mistyped=next(filter(meant_annotation, annotations), None),
         sidecar_fault=sidecar_fault(fields) if labels.kind == HEAD else None,
         resize_detail=None if whole is None else _resize_detail(msgspec.json.decode(whole), labels),
         **retirement_fields(annotations),
     )
-
-
-@lru_cache(maxsize=1024)
-def _is_mistyped(key: str) -> bool:
-    return key != KEEP_ANNOTATION and SequenceMatcher(None, key, KEEP_ANNOTATION).ratio() > 0.8
 
 
 def _ray_container(pod: PodJson) -> ContainerStatus | None:

@@ -1,7 +1,7 @@
 """The RayClusters, RayJobs and RayServices among a file's documents and Lists."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from kuberay_provider.manifests.schema import (
     refuse_misplaced,
 )
 from kuberay_provider.manifests.source import Source, read_source
+from kuberay_provider.manifests.surprises import surprises
 from kuberay_provider.objects.pod import CLUSTER_LABEL
 
 _SPEC_PATHS = {
@@ -57,6 +58,15 @@ class Found:
         return text_of(_at(self.node, "apiVersion"))
 
     @property
+    def borrows(self) -> bool:
+        """Whether this is a RayJob with no cluster spec of its own."""
+        return self.kind == "RayJob" and self.spec is None
+
+    @property
+    def has_selector(self) -> bool:
+        return _at(self.node, "spec", "clusterSelector") is not None
+
+    @property
     def borrowed(self) -> str:
         """The name of the RayCluster that a RayJob's clusterSelector picks, if any."""
         return text_of(_at(self.node, "spec", "clusterSelector", CLUSTER_LABEL))
@@ -66,15 +76,29 @@ class Found:
 
 
 def load_cluster(
-    file: str, name: str | None = None, namespace: str | None = None
+    file: str,
+    name: str | None = None,
+    namespace: str | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> dict[str, Any]:
     """The one RayCluster that the file describes, as the API server would serve it."""
     source = read_source(file)
-    chosen = choose(source, parse(source), name, namespace)
-    return as_raycluster(source, only(source, chosen), namespace)
+    found = only(source, choose(source, parse(source), name, namespace))
+    cluster = as_raycluster(source, found, namespace)
+    for surprise in surprises(source, found.node):
+        warn(str(surprise))
+    return cluster
 
 
 def choose(
+    source: Source, documents: list[Node], name: str | None, namespace: str | None
+) -> list[Found]:
+    """Those with the given name and namespace, less RayJobs that borrow another's cluster."""
+    chosen = matching(source, documents, name, namespace)
+    return [found for found in chosen if not found.borrows] or chosen
+
+
+def matching(
     source: Source, documents: list[Node], name: str | None, namespace: str | None
 ) -> list[Found]:
     """Those with the given name and namespace: at least one."""
@@ -98,8 +122,7 @@ def choose(
     if not chosen:
         wanted = (f" named {name!r}" if name else "") + (f" in {namespace!r}" if namespace else "")
         raise source.error(f"no cluster{wanted}: choose from {_listed(everything)}")
-    # A RayJob may borrow a cluster that the same file defines.
-    return [found for found in chosen if found.kind != "RayJob" or found.spec] or chosen
+    return chosen
 
 
 def only(source: Source, chosen: list[Found]) -> Found:
@@ -122,8 +145,9 @@ def as_raycluster(source: Source, found: Found, namespace: str | None = None) ->
     if not found.name:
         raise source.error(f"the {found.kind} has no metadata.name: add it", found.node.start)
     if found.spec is None:
-        borrows = _at(found.node, "spec", "clusterSelector")
-        fix = "pass the RayCluster that its clusterSelector names" if borrows else "add it"
+        fix = (
+            "pass the RayCluster that its clusterSelector names" if found.has_selector else "add it"
+        )
         raise source.error(f"{found} has no {spec_path}: {fix}", found.node.start)
     checked |= {"name": found.name, "namespace": found.namespace or namespace or "default"}
     for key in ("name", "namespace"):

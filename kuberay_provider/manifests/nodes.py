@@ -1,6 +1,7 @@
 """Parsed YAML or JSON that remembers where each value stands in the text, and how it is spelled.
 
-Plain scalars are typed as kubectl types them: `yes` is true, and a date is a string.
+Plain scalars are typed as kubectl types them: `yes` is true, and a date is a string. Keys
+are read as kubectl reads them too: a later one wins, even if it comes from a merge (`<<`).
 """
 
 import re
@@ -14,9 +15,11 @@ _BOOLEANS = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 }
+# These apply once a number's underscores are dropped.
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,30}")
-_INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,30})")
+_INTEGER = re.compile(r"(?i)[-+]?(0|[1-9][0-9]{0,30}|0x[0-9a-f]{1,16}|0o[0-7]{1,30}|0b[01]{1,64})")
 _FLOAT = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
+MERGE = "<<"
 
 
 @dataclass(slots=True, eq=False)
@@ -47,11 +50,12 @@ class Scalar(Node):
             return text
         if text in _NULLS:
             return None
-        if _OCTAL.fullmatch(text):
-            return int(text, 8)
-        if _INTEGER.fullmatch(text):
-            return int(text, 0)
-        return float(text) if _FLOAT.fullmatch(text) else _BOOLEANS.get(text, text)
+        number = text if text.startswith("_") else text.replace("_", "")
+        if _OCTAL.fullmatch(number):
+            return int(number, 8)
+        if _INTEGER.fullmatch(number):
+            return int(number, 0)
+        return float(number) if _FLOAT.fullmatch(number) else _BOOLEANS.get(text, text)
 
 
 @dataclass(slots=True, eq=False)
@@ -89,21 +93,43 @@ class Map(Collection):
     def entries(self) -> list[tuple[str, Node, Node]]:
         """Each name, key and value as written."""
         pairs = zip(self.children[::2], self.children[1::2], strict=True)
-        return [(text_of(key), key, value) for key, value in pairs]
+        return [(_key_name(key), key, value) for key, value in pairs]
 
     def fields(self) -> dict[str, Node]:
         found: dict[str, Node] = {}
-        for name, _, value in self.entries():
-            if name != "<<":
-                found[name] = value
-                continue
-            for parent in value.children if isinstance(value, Sequence) else [value]:
-                for inherited, node in parent.fields().items():
-                    found.setdefault(inherited, node)
+        for name, key, value in self.entries():
+            found |= merged_fields(value) if is_merge(key) else {name: value}
         return found
 
     def value(self) -> dict[str, Any]:
         return {name: node.value() for name, node in self.fields().items()}
+
+
+def is_merge(key: Node) -> bool:
+    return isinstance(key, Scalar) and key.plain and key.text == MERGE
+
+
+def merged_maps(value: Node) -> list[Node]:
+    return value.children if isinstance(value, Sequence) else [value]
+
+
+def merged_fields(value: Node) -> dict[str, Node]:
+    """What `<<: value` brings in. In a list of mappings the first wins."""
+    found: dict[str, Node] = {}
+    for parent in merged_maps(value):
+        for name, node in parent.fields().items():
+            found.setdefault(name, node)
+    return found
+
+
+def _key_name(key: Node) -> str:
+    """A plain key is typed and then printed, so `on` is "true" and `010` is "8"."""
+    value = key.value() if isinstance(key.resolved(), Scalar) else None
+    if isinstance(value, bool):
+        return str(value).lower()
+    return (
+        f"{value:g}" if isinstance(value, float) else str(text_of(key) if value is None else value)
+    )
 
 
 def text_of(node: Node | None) -> str:

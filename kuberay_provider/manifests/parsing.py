@@ -11,7 +11,16 @@ from typing import Any
 
 import yaml
 
-from kuberay_provider.manifests.nodes import Alias, Collection, Map, Node, Scalar, Sequence
+from kuberay_provider.manifests.nodes import (
+    Alias,
+    Collection,
+    Map,
+    Node,
+    Scalar,
+    Sequence,
+    is_merge,
+    merged_maps,
+)
 from kuberay_provider.manifests.source import ManifestError, Source
 
 MAX_DEPTH = 100
@@ -28,6 +37,7 @@ _TOO_LARGE = (
 )
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "merge")}
 _NON_SPACE = re.compile(r"\S")
 
 
@@ -57,12 +67,18 @@ class _Builder:
 
     def alias(self, start: int, end: int, anchor: str) -> None:
         if anchor not in self._anchors:
-            message = f"the alias *{anchor:.80} follows no complete &{anchor:.80}: define it first"
+            message = (
+                f"the alias *{anchor:.80} follows no complete &{anchor:.80} in its own document: "
+                "define it first"
+            )
             raise self._source.error(message, start)
         self._has_aliases = True
         target, values, characters, height = self._anchors[anchor]
         self._add(Alias(start, end, target), values, characters, height)
         self._make_room_for(height)
+
+    def forget_anchors(self) -> None:
+        self._anchors.clear()
 
     def open(self, node: Collection, anchor: str | None = None) -> None:
         if self._source.text.startswith("{{", node.start):
@@ -77,10 +93,20 @@ class _Builder:
         # The parser ends a block at the next token, past any comments.
         node.end = end if node.flow else node.children[-1].end
         self._make_room_for(closed.height)
+        if isinstance(node, Map):
+            self._check_merges(node)
         if closed.anchor:
             values = self._values - closed.values_before
             characters = self._characters - closed.characters_before
             self._anchors[closed.anchor] = node, values, characters, closed.height
+
+    def _check_merges(self, node: Map) -> None:
+        for key, value in zip(node.children[::2], node.children[1::2], strict=True):
+            if is_merge(key) and not all(
+                isinstance(it.resolved(), Map) for it in merged_maps(value)
+            ):
+                message = "'<<' merges something other than a mapping: write it as '<<: *anchor'"
+                raise self._source.error(message, key.start)
 
     def _add(self, node: Node, values: int, characters: int, height: int) -> None:
         self._values += values
@@ -113,11 +139,21 @@ def parse(source: Source) -> list[Node]:
     return builder.documents
 
 
+def embedded_mapping(text: str) -> dict[str, Any] | None:
+    """The YAML or JSON mapping in a string field, or None if it holds something else."""
+    try:
+        documents = parse(Source("field", str(text)))
+    except ManifestError:
+        return None
+    value = documents[0].value() if documents else None
+    return {} if value is None else value if isinstance(value, dict) else None
+
+
 def _build_from_yaml(events: Iterator[Any], builder: _Builder) -> None:
     for event in events:
         start, end = event.start_mark.index, event.end_mark.index
         if isinstance(event, yaml.ScalarEvent):
-            plain = not event.style and event.tag != "tag:yaml.org,2002:str"
+            plain = event.tag in _TYPED_TAGS or not (event.style or event.tag)
             builder.scalar(Scalar(start, end, event.value, plain), event.anchor)
         elif isinstance(event, yaml.CollectionStartEvent):
             kind = Map if isinstance(event, yaml.MappingStartEvent) else Sequence
@@ -126,6 +162,8 @@ def _build_from_yaml(events: Iterator[Any], builder: _Builder) -> None:
             builder.close(end)
         elif isinstance(event, yaml.AliasEvent):
             builder.alias(start, end, str(event.anchor))
+        elif isinstance(event, yaml.DocumentEndEvent):
+            builder.forget_anchors()
 
 
 def _is_json(text: str) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from kuberay_provider.manifests.layout import Edit, Layout
-from kuberay_provider.manifests.nodes import Map, Node, Scalar, Sequence
+from kuberay_provider.manifests.nodes import MERGE, Map, Node, Scalar, Sequence
 from kuberay_provider.manifests.parsing import parse
 from kuberay_provider.manifests.source import ManifestError, Source
 
@@ -61,11 +61,11 @@ def _edits(
 
 
 def _map_edits(layout: Layout, node: Map, wanted: dict[str, Any]) -> Iterator[Edit]:
-    entries, current = node.entries(), node.value()
-    written = {name: (key, value) for name, key, value in entries}
+    entries, current, in_force = node.entries(), node.value(), node.fields()
+    written = {name: (key, value) for name, key, value in entries if in_force.get(name) is value}
     unwanted = current.keys() - wanted.keys()
     if unwanted - written.keys():
-        unwanted.add("<<")  # inherited: stop merging, and the next round writes out the rest
+        unwanted.add(MERGE)  # inherited: stop merging, and the next round writes out the rest
     for name, (key, value) in written.items():
         if name in wanted and current[name] != wanted[name]:
             yield from _edits(layout, value, wanted[name], node, key)

@@ -43,11 +43,12 @@ _POD = Object(
     required=("containers",),
     unread=("resources", "securityContext"),
 )
+_POD_METADATA = Object({"annotations": _STRINGS}, unread=("labels",))
 _ANY_GROUP = {
     "rayStartParams": _STRINGS,
     "resources": _STRINGS,
     "labels": _STRINGS,
-    "template": Object({"spec": _POD}, required=("spec",)),
+    "template": Object({"metadata": _POD_METADATA, "spec": _POD}, required=("spec",)),
 }
 _WORKER_GROUP = Object(
     {
@@ -126,7 +127,6 @@ def conform(source: Source, node: Node, shape: Any, path: str) -> Any:
     if isinstance(shape, Object | dict):
         if not isinstance(found, Map):
             raise _misfit(source, node, path, "a mapping of keys to values")
-        _refuse_repeats(source, found, path)
         if isinstance(shape, Object):
             return _object(source, found, shape, path)
         present = ((key, item) for key, item in found.fields().items() if not is_null(item))
@@ -226,14 +226,6 @@ def _object(source: Source, node: Map, shape: Object, path: str) -> dict[str, An
         if result.get(name) in (None, "", []):
             raise source.error(f"{path} has no {name}: add it", node.start)
     return shape.defaults | result
-
-
-def _refuse_repeats(source: Source, node: Map, path: str) -> None:
-    seen = set()
-    for name, key, _ in node.entries():
-        if name in seen and name != "<<":
-            raise source.error(f"{path} has {name!r:.80} twice: keep one", key.start)
-        seen.add(name)
 
 
 def _misfit(source: Source, node: Node, path: str, wanted: str) -> ManifestError:

@@ -1,10 +1,12 @@
 """A file's text, in whatever encoding it was saved, and errors that point into it."""
 
+import bisect
 import codecs
 import json
 import re
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
 from kuberay_provider.errors import ProviderError
 
@@ -24,7 +26,11 @@ class Source:
     has_utf8_mark: bool = False
 
     def line_at(self, offset: int) -> int:
-        return len(LINE_BREAK.findall(self.text, 0, offset)) + 1
+        return bisect.bisect_right(self._line_starts, offset) + 1
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [line_break.end() for line_break in LINE_BREAK.finditer(self.text)]
 
     def error(self, message: str, offset: int | None = None) -> ManifestError:
         place = self.name if offset is None else f"{self.name}, line {self.line_at(offset)}"

@@ -1,18 +1,32 @@
 """Apply a switch of the sidecar to a manifest, or to values for KubeRay's ray-cluster chart."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from kuberay_provider.manifests.clusters import as_raycluster, choose, only
 from kuberay_provider.manifests.parsing import parse
 from kuberay_provider.manifests.rewriting import rewrite
 from kuberay_provider.manifests.sidecar import Head, Switch, SwitchError
 from kuberay_provider.manifests.source import Source
-from kuberay_provider.manifests.values import are_values, edit_values, new_values
+from kuberay_provider.manifests.surprises import Surprise, surprises
+from kuberay_provider.manifests.values import are_values, charted_cluster, edit_values, new_values
+
+
+class Change(NamedTuple):
+    label: str  # its kind and name
+    document: Mapping[str, Any]  # after the switch; for Helm values, what the chart will make
+    turns_autoscaling_on: bool
+
+
+class Switched(NamedTuple):
+    source: Source
+    changes: list[Change]
+    surprises: list[Surprise]
 
 
 def switch_manifest(
     source: Source, switch: Switch, name: str | None = None, namespace: str | None = None
-) -> Source:
+) -> Switched:
     """Switch every cluster in the file, or those with the given name and namespace."""
     documents = parse(source)
     if are_values(documents):
@@ -21,32 +35,59 @@ def switch_manifest(
             "or add -o helm if these are Helm values"
         )
     wanted: dict[int, Any] = {}
+    changes, surprising = [], []
     for found in choose(source, documents, name, namespace):
         as_raycluster(source, found)  # a broken manifest is refused, not edited
         index = int(found.path[0])
         if index not in wanted:
             wanted[index] = documents[index].value()
-        spec: Any = wanted
-        for step in found.spec_path:
-            spec = spec[step]
+        spec = _at(wanted, found.spec_path)
+        old = _head(spec)
         try:
-            _put_head(spec, switch(_head(spec), found.api_version != "ray.io/v1alpha1"))
+            new = switch(old, found.api_version != "ray.io/v1alpha1")
         except SwitchError as error:
             raise source.error(f"{found}: {error}", found.node.start) from None
-    return rewrite(source, documents, wanted)
+        _put_head(spec, new)
+        changes += _change(str(found), _at(wanted, found.path), old, new)
+        surprising += surprises(source, found.node)
+    return Switched(rewrite(source, documents, wanted), changes, surprising)
 
 
 def switch_values(
     source: Source | None, switch: Switch, name: str | None = None, namespace: str | None = None
-) -> Source:
+) -> Switched:
     """Helm values: the user's own edited, or new ones that keep a manifest's lists and options."""
-    if source is None:
-        return new_values({"enableInTreeAutoscaling": True}, switch)
-    documents = parse(source)
-    if are_values(documents):
-        return edit_values(source, documents, switch)
-    found = only(source, choose(source, documents, name, namespace))
-    return new_values(_head(as_raycluster(source, found)["spec"]), switch)
+    heads: list[Head] = []
+
+    def recording(head: Head, has_args: bool) -> Head:
+        heads.extend((head, switch(head, has_args)))
+        return heads[-1]
+
+    documents = parse(source) if source else []
+    if source and not are_values(documents):
+        found = only(source, choose(source, documents, name, namespace))
+        document = as_raycluster(source, found)
+        result = new_values(_head(document["spec"]), recording)
+    elif source:
+        result = edit_values(source, documents, recording)
+        document = charted_cluster(next(filter(None, (it.value() for it in documents)), {}))
+    else:
+        result = new_values({"enableInTreeAutoscaling": True}, recording)
+        document = charted_cluster({})
+    _put_head(document["spec"], heads[1])
+    surprising = [it for node in documents if source for it in surprises(source, node)]
+    return Switched(result, _change("the chart's cluster", document, *heads), surprising)
+
+
+def _change(label: str, document: Mapping[str, Any], old: Head, new: Head) -> list[Change]:
+    was_on, is_on = (head.get("enableInTreeAutoscaling") is True for head in (old, new))
+    return [Change(label, document, is_on and not was_on)] if old != new else []
+
+
+def _at(value: Any, path: tuple[str | int, ...]) -> Any:
+    for step in path:
+        value = value[step]
+    return value
 
 
 def _owners(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:

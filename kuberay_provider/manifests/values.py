@@ -22,6 +22,25 @@ def are_values(documents: list[Node]) -> bool:
     )
 
 
+def charted_cluster(values: dict[str, Any]) -> dict[str, Any]:
+    """The RayCluster that the chart makes, as far as where and as whom its head runs."""
+    head = values.get("head") or {}
+    given = [it for it in (values.get("image"), head.get("image")) if isinstance(it, dict)]
+    image = {"repository": "rayproject/ray", "tag": ""}
+    image |= {key: text for part in given for key, text in part.items() if text}
+    ray = {
+        "name": "ray-head",
+        "image": f"{image['repository']}:{image['tag']}",
+        "securityContext": head.get("securityContext"),
+    }
+    pod = {
+        "containers": [ray],
+        "nodeSelector": head.get("nodeSelector"),
+        "securityContext": head.get("podSecurityContext"),
+    }
+    return {"kind": "RayCluster", "spec": {"headGroupSpec": {"template": {"spec": pod}}}}
+
+
 def new_values(head: Head, switch: Switch) -> Source:
     """Values that keep the lists and options of a manifest's head."""
     head = dict(head)

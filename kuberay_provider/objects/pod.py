@@ -65,7 +65,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     wait: Wait | None = None  # set while Ray's container has yet to run, or to run again
     keep: bool = False  # carries the do-not-scale-down annotation
     drain: bool = False  # carries the drain annotation
-    mistyped: str | None = None  # an annotation that was probably meant to be that one
+    mistyped: str | None = None  # an annotation that was probably meant to be one of those
     sidecar_fault: str | None = None  # of a head: why its autoscaler container does not run
     resize_detail: dict[str, Any] | None = None  # the fields that in-place resize reads
     unclear_drain: str | None = None  # the drain annotation's value, if neither true nor false

@@ -1,12 +1,12 @@
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
 
 from kuberay_provider.inspection import versions
-from kuberay_provider.inspection.spec_checks import check_spec
-from kuberay_provider.objects.raycluster import HEAD_GROUP, parse_raycluster
+from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.builders import running, worker_group
 from tests.inspection.staging import run
@@ -26,6 +26,8 @@ def examine(document):
 
 
 def cluster(*groups, **options):
+    if options.get("rayVersion", "") in ("2.61.0", "2.61.3", "2.62.0"):  # these want a token
+        options["authOptions"] = {"mode": "token"}
     return builders.raycluster("c", *groups, **options)
 
 
@@ -146,8 +148,20 @@ def test_pods_of_a_removed_group_come_with_the_command_that_deletes_them(stage):
 
 
 def test_a_fractional_resource_is_a_warning():
-    cluster = parse_raycluster(
-        builders.raycluster("c", worker_group("a", resources={"licence": 0.5}))
-    )
-    (finding,) = [finding for finding in check_spec(cluster) if finding.check == "fractions"]
-    assert "fraction of licence" in finding.message
+    report, _ = examine(cluster(worker_group("a", resources={"licence": 0.5})))
+    assert found(report) == [("warning", "fractions")]
+    assert "fraction of licence" in report["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(("version", "refused"), [("v1.4.2", False), ("v1.5.0", True)])
+def test_a_refusal_holds_from_the_version_that_the_cluster_records(stage, version, refused):
+    group = worker_group("a", rayStartParams={"labels": "a=b"})
+    stage.cluster(group, annotations={"ray.io/kuberay-version": version})
+    assert (("error", "start-params") in found(stage.json("doctor"))) == refused
+
+
+@pytest.mark.parametrize(("age", "warned"), [(5, True), (600, False)])
+def test_a_head_that_has_kept_running_has_its_token(stage, age, warned):
+    stage.cluster(rayVersion="2.61.0")
+    stage.pod(HEAD_GROUP, "head", running(started_at=time.time() - age))
+    assert (("warning", "token") in found(stage.json("doctor"))) == warned

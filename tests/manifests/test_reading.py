@@ -71,9 +71,8 @@ BROKEN = {
     CLUSTER.replace(": 4", ": true"): "use a whole number",
     CLUSTER.replace(": 4", ": 99999999999"): "use a whole number",
     CLUSTER.replace("maxReplicas", "maxReplica"): "did you mean 'maxReplicas'?",
-    CLUSTER.replace(
-        ": 4", ": 4\n    maxReplicas: 40"
-    ): "line 18: spec.workerGroupSpecs[0] has 'max",
+    CLUSTER + "x: {<<: 3}": "'<<' merges something other than a mapping",
+    f"x: &a 1\n---\n{CLUSTER}y: *a": "in its own document",
     CLUSTER.replace('groupName: "007"', "replicas: 1"): "has no groupName",
     CLUSTER.replace("  - groupName", "    groupName"): "is a mapping: use a list",
     CLUSTER + "  autoscalerOptions: {upscalingMode: Slow}": "one of Default, Aggressive",

@@ -1,0 +1,43 @@
+"""Our annotations on pods and in pod templates, where they do nothing or do harm."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from kuberay_provider.objects.pod import DRAIN_ANNOTATION, KEEP_ANNOTATION, Pod
+from kuberay_provider.objects.pod_annotations import meant_annotation, why_ignored
+from kuberay_provider.steering import PREFIX
+
+
+def pod_annotation_problems(raycluster: Mapping[str, Any], pods: Iterable[Pod]) -> list[str]:
+    in_templates = dict(_in_templates(raycluster.get("spec") or {}))
+    problems = [
+        f"{problem} (in the template of {who})" for (who, _), problem in in_templates.items()
+    ]
+    named = {key for _, key in in_templates}
+    carriers = [(it.mistyped, it.name) for it in pods if it.mistyped and not it.ending]
+    first = dict(sorted(carriers, reverse=True))
+    for key, count in sorted(Counter(key for key, _ in carriers if key not in named).items()):
+        others = f" and {count - 1} more" if count > 1 else ""
+        problems.append(f"{why_ignored(key)} (on {first[key]}{others})")
+    return problems
+
+
+def _in_templates(spec: Mapping[str, Any]) -> Iterator[tuple[tuple[str, str], str]]:
+    groups = {f"group {it['groupName']!r}": it for it in spec.get("workerGroupSpecs") or ()}
+    for who, group in ({"the head": spec.get("headGroupSpec") or {}} | groups).items():
+        annotations = ((group.get("template") or {}).get("metadata") or {}).get("annotations") or {}
+        for key, value in annotations.items():
+            if problem := _problem(key, value):
+                yield (who, key), problem
+
+
+def _problem(key: str, value: str) -> str | None:
+    if key == DRAIN_ANNOTATION:
+        is_on = value.lower() == "true"
+        return f"pod annotation {key!r} retires each new worker as it starts" if is_on else None
+    if meant_annotation(key):
+        return why_ignored(key)
+    if key.startswith(PREFIX) and key != KEEP_ANNOTATION:
+        return f"pod annotation {key!r} is ignored: settings are annotations on the RayCluster"
+    return None

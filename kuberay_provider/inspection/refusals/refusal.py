@@ -1,0 +1,40 @@
+"""One thing that KubeRay refuses, and from which release on."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+Release = tuple[int, ...]
+
+OLDEST: Release = (1, 3)  # the oldest KubeRay that we know
+_RELEASE = re.compile(r"\s*v?([0-9]{1,9})\.([0-9]{1,9})(?:\.([0-9]{1,9}))?")
+
+
+class Refusal(NamedTuple):
+    check: str
+    cause: str
+    fix: str
+    since: Release = OLDEST
+    senseless: bool = False  # a mistake under older releases too, though they let it through
+
+
+def release(text: str | None) -> Release | None:
+    match = _RELEASE.match(text or "")
+    return tuple(int(part or 0) for part in match.groups()) if match else None
+
+
+def spelled(version: Release) -> str:
+    return ".".join(map(str, version if any(version[2:]) else version[:2]))
+
+
+def each(check: str, since: Release, rules: Iterable[tuple[object, str, str]]) -> Iterator[Refusal]:
+    """From rows of a condition, a cause and a fix."""
+    return (Refusal(check, cause, fix, since) for applies, cause, fix in rules if applies)
+
+
+def needs_ray(check: str, what: str, stated: str, first: Release) -> Iterator[Refusal]:
+    """The operator goes by `rayVersion`, whatever the image holds."""
+    if (release(stated) or ()) < first:
+        shown = f"{stated!r:.80}" if stated else "not set"
+        fix = f"run Ray {spelled(first)} or later, and say so in rayVersion"
+        yield Refusal(check, f"{what} while rayVersion is {shown}", fix)

@@ -1,0 +1,58 @@
+import pytest
+
+from kuberay_provider.objects.pod import DRAIN_ANNOTATION, FALLBACK_ANNOTATION, KEEP_ANNOTATION
+from kuberay_provider.objects.pod_annotations import meant_annotation
+from kuberay_provider.sandbox.builders import running, worker_group
+from tests.inspection.manifests import alarms, manifest, only_alarm
+
+
+def annotated(annotations):
+    document = manifest()
+    document["spec"]["workerGroupSpecs"][0]["template"]["metadata"] = {"annotations": annotations}
+    return document
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("kuberay-provider/do-not-scaledown", KEEP_ANNOTATION),
+        ("ray.io/do-not-scale-down", KEEP_ANNOTATION),
+        ("kuberay-provider/drian", DRAIN_ANNOTATION),
+        ("kuberay_provider/Drain", DRAIN_ANNOTATION),
+        ("kuberay-provider.io/drain", DRAIN_ANNOTATION),
+        (DRAIN_ANNOTATION, None),
+        (FALLBACK_ANNOTATION, None),
+        ("karpenter.sh/do-not-disrupt", None),
+        ("example.com/drain", None),
+    ],
+)
+def test_only_a_near_miss_is_taken_for_ours(key, meant):
+    assert meant_annotation(key) == meant
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("kuberay-provider/do-not-scaledown", f"did you mean '{KEEP_ANNOTATION}'"),
+        ("kuberay-provider/pause", "annotations on the RayCluster"),
+        (DRAIN_ANNOTATION, "retires each new worker"),
+    ],
+)
+def test_a_template_is_checked_in_a_file_and_by_status(stage, key, words):
+    assert words in only_alarm(annotated({key: "true"}))
+    stage.create(annotated({key: "true"}))
+    stage.pod("a", "made-from-it", running(), annotations={key: "true"})
+    (ignored,) = [it for it in stage.json("status")["conditions"] if key in it["message"]]
+    assert ignored["type"] == "AnnotationIgnored" and words in ignored["message"]
+
+
+def test_a_right_template_is_no_alarm():
+    assert alarms(annotated({KEEP_ANNOTATION: "true", "prometheus.io/scrape": "true"})) == []
+
+
+@pytest.mark.parametrize("command", ["status", "doctor"])
+def test_live_pods_are_checked(stage, command):
+    stage.cluster(worker_group("a"))
+    for name in ("one", "two"):
+        stage.pod("a", name, running(), annotations={"kuberay-provider/drian": "true"})
+    assert f"did you mean '{DRAIN_ANNOTATION}'? (on one and 1 more)" in stage.run(command).stdout
