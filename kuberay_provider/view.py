@@ -7,7 +7,7 @@ from functools import cached_property
 
 from kuberay_provider.node_types import NodeType
 from kuberay_provider.objects.pod import HEAD, Pod, Wait
-from kuberay_provider.objects.pod_annotations import why_ignored
+from kuberay_provider.objects.pod_annotations import drain_problems, why_ignored
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling import shaping
 from kuberay_provider.scaling.backoff import BackOffs
@@ -105,6 +105,7 @@ class View:
             why_ignored(key)
             for key in sorted({pod.mistyped for pod in self.live.values() if pod.mistyped})
         ]
+        notices += drain_problems(self.live.values())
         notices += [
             f"group {name} is no longer in the RayCluster, and KubeRay leaves its pods running. "
             "Delete them once their work is done."

@@ -1,15 +1,19 @@
-"""Our annotations on pods and in pod templates, where they do nothing or do harm."""
+"""Our annotations where they do nothing or do harm: on pods, in templates, and under v1."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from kuberay_provider.inspection.demand import runs_v1
 from kuberay_provider.objects.pod import DRAIN_ANNOTATION, KEEP_ANNOTATION, Pod
-from kuberay_provider.objects.pod_annotations import meant_annotation, why_ignored
+from kuberay_provider.objects.pod_annotations import drain_problems, meant_annotation, why_ignored
+from kuberay_provider.objects.raycluster import parse_raycluster
 from kuberay_provider.steering import PREFIX
+from kuberay_provider.v2_only import ignored_without_v2
 
 
 def pod_annotation_problems(raycluster: Mapping[str, Any], pods: Iterable[Pod]) -> list[str]:
+    pods = list(pods)
     in_templates = dict(_in_templates(raycluster.get("spec") or {}))
     problems = [
         f"{problem} (in the template of {who})" for (who, _), problem in in_templates.items()
@@ -20,7 +24,9 @@ def pod_annotation_problems(raycluster: Mapping[str, Any], pods: Iterable[Pod]) 
     for key, count in sorted(Counter(key for key, _ in carriers if key not in named).items()):
         others = f" and {count - 1} more" if count > 1 else ""
         problems.append(f"{why_ignored(key)} (on {first[key]}{others})")
-    return problems
+    if runs_v1(cluster := parse_raycluster(raycluster), None):
+        problems += ignored_without_v2(cluster, pods)
+    return problems + drain_problems(pods)
 
 
 def _in_templates(spec: Mapping[str, Any]) -> Iterator[tuple[tuple[str, str], str]]:

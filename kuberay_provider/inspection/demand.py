@@ -30,7 +30,7 @@ def fetch_explanation(
 ) -> Explanation | Unknown:
     if any(notice.rays_own_runs for notice in in_charge):  # Any report would be an old one.
         return Unknown(f"Ray's own sidecar is in charge, and only ours reports it. {_ASK_RAY}")
-    if _runs_v1(snapshot.cluster, head):
+    if runs_v1(snapshot.cluster, head):
         return Unknown(f"this cluster runs Ray's v1 autoscaler, and only v2 reports it. {_ASK_RAY}")
     address = address or ambient_address(snapshot, os.environ)
     if address is None:
@@ -55,14 +55,17 @@ def fetch_explanation(
     return explanation
 
 
-def _runs_v1(cluster: RayCluster, head: Head | None) -> bool:
+def runs_v1(cluster: RayCluster, head: Head | None) -> bool:
     """Only if that is certain. The head pod says what runs, and the spec what it was made from."""
-    variables = head.containers[0].get("env") or () if head and head.containers else ()
-    for variable in variables:
+    spec = cluster.document.get("spec", {})
+    version = (spec.get("autoscalerOptions") or {}).get("version")
+    template = (spec.get("headGroupSpec") or {}).get("template") or {}
+    planned = () if version else (template.get("spec") or {}).get("containers")
+    containers = (head and head.containers) or planned or [{}]
+    for variable in containers[0].get("env") or ():
         if variable.get("name") == V2_VARIABLE:
             return variable.get("value", "").lower() in ("0", "false")
-    options = cluster.document.get("spec", {}).get("autoscalerOptions") or {}
-    return bool(options.get("version") == "v1")
+    return bool(version == "v1")
 
 
 def _why_no_report(head: Head | None) -> str:

@@ -10,7 +10,7 @@ from kuberay_provider.objects.pod import DRAIN_ANNOTATION, MARKS
 from kuberay_provider.settings import boolean
 
 _KEYS = frozenset({DRAIN_ANNOTATION, *MARKS})
-_LONGEST_VALUE = 300  # ours are shorter, and a user's must not fill our memory
+_LONGEST_VALUE = 2000  # ours are shorter, and a user's must not fill our memory
 
 
 def retirement_fields(annotations: Mapping[str, msgspec.Raw]) -> Mapping[str, Any]:

@@ -1,9 +1,10 @@
 """Annotations on a pod that were probably meant to be ours."""
 
+from collections.abc import Iterable
 from difflib import SequenceMatcher
 from functools import lru_cache
 
-from kuberay_provider.objects.pod import DRAIN_ANNOTATION, KEEP_ANNOTATION
+from kuberay_provider.objects.pod import DRAIN_ANNOTATION, HEAD, KEEP_ANNOTATION, Pod
 
 _OURS = (KEEP_ANNOTATION, DRAIN_ANNOTATION)
 
@@ -28,6 +29,18 @@ def meant_annotation(key: str) -> str | None:
 
 def why_ignored(key: str) -> str:
     return f"pod annotation {key!r} is ignored: did you mean {meant_annotation(key)!r}?"
+
+
+def drain_problems(pods: Iterable[Pod]) -> list[str]:
+    """Why a drain annotation with the right name does nothing."""
+    problems = {
+        "a head cannot retire"
+        if pod.drain
+        else f"its value is {pod.unclear_drain!r:.80}; use true or false"
+        for pod in pods
+        if (pod.unclear_drain is not None or (pod.drain and pod.kind == HEAD)) and not pod.ending
+    }
+    return [f"pod annotation {DRAIN_ANNOTATION!r} is ignored: {it}" for it in sorted(problems)]
 
 
 def _alike(first: str, second: str, least: float) -> bool:

@@ -56,3 +56,14 @@ def test_live_pods_are_checked(stage, command):
     for name in ("one", "two"):
         stage.pod("a", name, running(), annotations={"kuberay-provider/drian": "true"})
     assert f"did you mean '{DRAIN_ANNOTATION}'? (on one and 1 more)" in stage.run(command).stdout
+
+
+def test_status_and_doctor_name_what_v1_lacks_and_an_unclear_drain(stage):
+    stage.cluster(worker_group("a"), version="v1", annotations={"kuberay-provider/roll.a": "true"})
+    for name, value in (("asked", "true"), ("unclear", "ture")):
+        stage.pod("a", name, annotations={"kuberay-provider/drain": value})
+    for command in ("status", "doctor"):
+        shown = " ".join(stage.run(command).stdout.split())
+        assert "'kuberay-provider/roll.a' is ignored: only the v2 sidecar can retire" in shown
+        assert "'kuberay-provider/drain' is ignored: only the v2 sidecar" in shown
+        assert "its value is 'ture'; use true or false" in shown
