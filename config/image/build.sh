@@ -10,7 +10,7 @@ machines=$(echo "${2:-x86_64 aarch64}" | sed 's/amd64/x86_64/; s/arm64/aarch64/'
 here=$(dirname "$0")
 
 install() {
-    python3 -m pip install --quiet --no-deps --no-compile --only-binary :all: \
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --no-compile --only-binary :all: \
         --disable-pip-version-check "$@"
 }
 
