@@ -21,7 +21,8 @@ STEADY_AFTER_S = 60
 FORGET_AFTER_S = 35 * 60  # Kubernetes may update a repeating event only every 30 minutes.
 AWAIT_ENDING_S = 15.0  # A replaced pod takes its log with it, so we must be there when it ends.
 POLL_S = 0.5
-LAST_LINES, LAST_CHARACTERS = 4, 330
+LAST_LINES, LAST_CHARACTERS = 3, 400
+_ROUTINE = re.compile(r"\s(INFO|SUCC) \S+ -- ")
 _EXIT = re.compile(r"ExitCode:(-?[0-9]+),Signal:[0-9]+,Reason:(\w*)")
 
 
@@ -91,7 +92,7 @@ class HeadEndings:
             head = read_head(self._clusters, self._pods.read().pods)
 
     def _read_last_words(self, head: Head, patience: float) -> str:
-        pod, params = head.pod, {"container": head.ray_container, "tailLines": "20"}
+        pod, params = head.pod, {"container": head.ray_container, "tailLines": "100"}
         if pod.finished or pod.restarts:
             previous = "false" if pod.finished else "true"
             log = read_log(self._clusters, pod.name, params | {"previous": previous})
@@ -99,9 +100,15 @@ class HeadEndings:
             log = read_log(self._clusters, pod.name, params | {"follow": "true"}, patience)
         else:
             return ""
-        lines = [line.strip() for line in log.splitlines() if line.strip()]
-        words = " | ".join(lines[-LAST_LINES:])
-        return words if len(words) <= LAST_CHARACTERS else "..." + words[-LAST_CHARACTERS:]
+        return last_words(log)
+
+
+def last_words(log: str) -> str:
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    # Ray's routine lines are buffered, and so may come after the error.
+    lines = [line for line in lines if not _ROUTINE.search(line)] or lines
+    words = " | ".join(lines[-LAST_LINES:])
+    return words if len(words) <= LAST_CHARACTERS else "..." + words[-LAST_CHARACTERS:]
 
 
 def _has_settled(head: Head, now: float) -> bool:
