@@ -8,6 +8,7 @@ import msgspec
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.inspection.findings import SEVERITIES, Finding, Report
 from kuberay_provider.inspection.head import Head, SidecarsLog, if_visible, read_head
+from kuberay_provider.inspection.head_endings import HeadEndings
 from kuberay_provider.inspection.in_charge import who_is_in_charge
 from kuberay_provider.inspection.permissions import check_own_permissions, check_service_account
 from kuberay_provider.inspection.refusals import release
@@ -89,10 +90,10 @@ def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
     yield from check_own_permissions(clusters)
     version = if_visible(clusters, "/version").get("gitVersion")
     yield from check_version("Kubernetes", version, "run 'kubectl version'")
-    cluster = None
+    cluster, source = None, pod_source("list", clusters.client, clusters.namespace, clusters.name)
     try:
         cluster = clusters.get()
-        pods = pod_source("list", clusters.client, clusters.namespace, clusters.name).read().pods
+        pods = source.read().pods
     except Forbidden as denial:
         if cluster:
             yield from check_spec(cluster.document, cluster, Known(release(kuberay), stored=True))
@@ -115,6 +116,9 @@ def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
     )
     yield from _removed_groups(cluster, pods)
     yield from _check_account(clusters, cluster, head)
+    if why := HeadEndings(clusters, source).why_it_keeps_ending(cluster, head, time.time()):
+        yield Finding("error", "head", why, "mend the cause in the RayCluster's headGroupSpec")
+        head = None  # Its sidecar ends with it, which is no finding of its own.
     yield from (it.as_finding() for it in who_is_in_charge(cluster, head, SidecarsLog(clusters)))
 
 

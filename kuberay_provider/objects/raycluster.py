@@ -10,7 +10,10 @@ V2_VARIABLE = "RAY_enable_autoscaler_v2"  # in the head's env
 FIELD_MANAGER = "kuberay-provider"
 UNLIMITED_REPLICAS = 2**31 - 1
 # Each attempt to create a pod has a new name, which would make one refusal look like many.
-_REFUSED_POD = re.compile(r'(?<=-)[a-z0-9]{5}(?=" is (?:forbidden|invalid))')
+_REFUSED_POD = re.compile(
+    r'(?<=-)[a-z0-9]{5,}(?=" is (?:forbidden|invalid))'
+    r"|(?<=-worker-)[b-df-hj-np-tv-xz24-9]{5}\b"  # in a webhook's words; the suffix has no vowels
+)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ def failure(message):
     [
         'pods "c-a-worker-{}" is forbidden: exceeded quota: team, limited: pods=1',
         'Pod "c-a-worker-{}" is invalid: spec.containers[0].image: Required value',
+        "webhook denied the request: Pod/ns/c-a-worker-{} is over gpu-worker-quota",
     ],
 )
 def test_each_attempt_that_meets_one_refusal_reads_the_same(refusal):

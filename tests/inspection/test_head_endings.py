@@ -31,6 +31,7 @@ def test_a_container_that_keeps_restarting_is_not_ready_even_while_it_runs(stage
     assert shown["HeadReady"] == (False, "the head keeps ending")
     _, message = shown["HeadKeepsEnding"]
     assert "exit code 7" in message and f"kubectl logs -f -n {stage.namespace}" in message
+    assert message in [it["message"] for it in stage.json("doctor")["findings"]]
 
 
 @pytest.mark.parametrize(
