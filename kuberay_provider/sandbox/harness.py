@@ -83,7 +83,7 @@ class Sandbox(ClusterAccess):
     def apply(self, cluster: Object, *, wait: bool = True, agents: bool = False) -> None:
         """Create the RayCluster, and wait until its head is ready.
 
-        With `agents`, its nodes run Ray's agents, and its head the dashboard and the Jobs API.
+        With `agents`, its nodes run Ray's agents, and its head the Jobs API and the state API.
         """
         if self._name not in (None, cluster["metadata"]["name"]):
             raise ProviderError(f"this sandbox holds {self._name!r}: use another for a second one")

@@ -8,6 +8,7 @@ only if asked for: they cost more than all the rest.
 import json
 import os
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
@@ -64,6 +65,17 @@ def replace_agents() -> None:
     services.start_ray_process = start_without_agents
 
 
+def trim_dashboard() -> None:
+    """Each of its modules is a process, and older Ray gives them only 20 s in all to start."""
+    start = services.start_ray_process
+
+    def start_trimmed(command: list[str], kind: str, *args: Any, **kwargs: Any) -> Any:
+        only = ["--modules-to-load=JobHead,NodeHead,StateHead"] if kind == "dashboard" else []
+        return start([*command, *only], kind, *args, **kwargs)
+
+    services.start_ray_process = start_trimmed
+
+
 def parameters(spec: dict[str, Any], ports: Ports) -> RayParams:
     declared, labels = offer(spec["script"], spec["detected"])
     offered = declared if spec["resources"] is None else {"CPU": 0, **spec["resources"]}
@@ -101,17 +113,26 @@ def parameters(spec: dict[str, Any], ports: Ports) -> RayParams:
     )
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def main(spec: dict[str, Any]) -> None:
     ports, kind = Ports(), Node
     if spec["dashboard_port"] is None:
         replace_agents()
         kind = LightNode
+    else:
+        trim_dashboard()
     os.environ["DASHBOARD_METRIC_PORT"] = str(ports.reserve())
-    node = kind(
-        parameters(spec, ports), head=spec["head"], shutdown_at_exit=True, spawn_reaper=False
-    )
-    Path(spec["files"] + ".ready").touch()
+    params, ready = parameters(spec, ports), Path(spec["files"] + ".ready")
+    agent_port = params.dashboard_agent_listen_port
+    node = kind(params, head=spec["head"], shutdown_at_exit=True, spawn_reaper=False)
     while all(process.returncode in CLEAN_EXITS for _, process in node.dead_processes()):
+        # KubeRay's readiness probe asks the agent too.
+        if not ready.exists() and (not agent_port or is_listening(agent_port)):
+            ready.touch()
         time.sleep(0.2)
     os._exit(1)  # with no goodbye to the GCS
 

@@ -18,12 +18,13 @@ print(*ray.get(where.remote()))
 SUBMIT = """
 import time
 from ray.job_submission import JobSubmissionClient
+from ray.util.state import list_nodes
 client = JobSubmissionClient({url!r})
 runtime_env = dict(working_dir={folder!r}, env_vars=dict(WORD="says"))
 job = client.submit_job(entrypoint="python job.py", runtime_env=runtime_env)
 while not (status := client.get_job_status(job)).is_terminal():
     time.sleep(0.2)
-print(status, client.get_job_logs(job))
+print(status, client.get_job_logs(job), "nodes:", len(list_nodes({url!r})))
 """
 TUNE = """
 from ray import tune
@@ -56,7 +57,7 @@ def test_jobs_runtime_env_tune_data_and_serve_run_and_listen_on_loopback(sandbox
     (tmp_path / "helper.py").write_text("ANSWER = 42")
 
     printed = sandbox.run_driver(SUBMIT.format(url=sandbox.dashboard_url, folder=str(tmp_path)))
-    assert "SUCCEEDED" in printed and "a says 42" in printed
+    assert "SUCCEEDED" in printed and "a says 42" in printed and "nodes: 2" in printed
     assert "best: 9" in sandbox.run_driver(TUNE)
     assert "sum: 6" in sandbox.run_driver(DATA)
     assert "reply: hello" in sandbox.run_driver(SERVE.format(port=sandbox.free_port()))
