@@ -10,11 +10,13 @@ from kuberay_provider.cli.options import (
     cluster_options,
     connection_options,
     file_option,
+    gcs_address_option,
     open_cluster,
     open_fleet,
 )
 from kuberay_provider.cli.output import echo_json, echo_text, output_option
 from kuberay_provider.settings import Settings
+from kuberay_provider.sidecar.address import split_address
 
 
 @click.command("doctor")
@@ -26,6 +28,7 @@ from kuberay_provider.settings import Settings
     metavar="X.Y",
     help="The operator's version. Some specs are refused only by newer ones.",
 )
+@gcs_address_option
 @output_option
 @connection_options
 def command(
@@ -34,6 +37,7 @@ def command(
     namespace: str | None,
     all_namespaces: bool,
     kuberay_version: str | None,
+    gcs_address: str | None,
     output: str,
     settings: Settings,
 ) -> None:
@@ -50,6 +54,10 @@ def command(
 
     if kuberay_version is not None and not release(kuberay_version):
         raise click.UsageError(f"--kuberay-version is {kuberay_version!r:.80}: use one like 1.4.2.")
+    if gcs_address is not None:
+        if all_namespaces or file is not None:
+            raise click.UsageError("--gcs-address is for one live cluster: leave out -A and -f.")
+        split_address(gcs_address)
     if all_namespaces:
         with open_fleet(file, cluster_name, settings) as fleet:
             reports = examine_fleet(fleet, kuberay_version)
@@ -59,7 +67,7 @@ def command(
         cluster_name = cluster_name or os.environ.get("RAY_CLUSTER_NAME")
         clusters = open_cluster(cluster_name, namespace, settings)
         with closing(clusters.client):
-            reports = [examine_live(clusters, kuberay_version)]
+            reports = [examine_live(clusters, kuberay_version, gcs_address)]
     several = all_namespaces or len(reports) > 1
     if output == "json":
         echo_json({"clusters": reports} if several else reports[0])

@@ -11,6 +11,7 @@ from kuberay_provider.cli.options import (
     cluster_options,
     connection_options,
     file_option,
+    gcs_address_option,
     open_cluster,
     warn,
 )
@@ -26,11 +27,7 @@ if TYPE_CHECKING:
 @click.command("status")
 @file_option
 @cluster_options
-@click.option(
-    "--gcs-address",
-    metavar="HOST:PORT",
-    help="Where to read unmet demand. The default is RAY_ADDRESS, or in the head pod its own GCS.",
-)
+@gcs_address_option
 @click.option("-w", "--watch", is_flag=True, help="Print again on each change, until Ctrl-C.")
 @output_option
 @connection_options

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from kuberay_provider.errors import ProviderError
+from kuberay_provider.inspection.demand import Unknown, fetch_explanation
 from kuberay_provider.inspection.findings import SEVERITIES, Finding, Report
 from kuberay_provider.inspection.head import Head, SidecarsLog, if_visible, read_head
 from kuberay_provider.inspection.head_endings import HeadEndings
@@ -22,6 +23,8 @@ from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import CLUSTER_LABEL, GROUP_LABEL, Pod
 from kuberay_provider.objects.raycluster import RayCluster, parse_raycluster
 from kuberay_provider.scaling.census import workers_by_group
+from kuberay_provider.scaling.explanation import Explanation
+from kuberay_provider.scaling.values import Snapshot
 
 _UP_AFTER_S = 60  # a head with no token exits within seconds
 _LIVE_ONLY = Finding(
@@ -48,8 +51,9 @@ def examine_file(objects: list[RayObject], kuberay: str | None) -> list[Report]:
     return [_report(it.name, it.namespace, findings[it]) for it in owners]
 
 
-def examine_live(clusters: ClusterApi, kuberay: str | None) -> Report:
-    return _report(clusters.name, clusters.namespace, _check_live(clusters, kuberay))
+def examine_live(clusters: ClusterApi, kuberay: str | None, gcs_address: str | None) -> Report:
+    findings = _check_live(clusters, kuberay, gcs_address, ask_gcs=True)
+    return _report(clusters.name, clusters.namespace, findings)
 
 
 def examine_fleet(fleet: list[ClusterApi], kuberay: str | None) -> list[Report]:
@@ -57,7 +61,7 @@ def examine_fleet(fleet: list[ClusterApi], kuberay: str | None) -> list[Report]:
 
     def examine(clusters: ClusterApi) -> Report:
         try:
-            return examine_live(clusters, kuberay)
+            return _report(clusters.name, clusters.namespace, _check_live(clusters, kuberay))
         except ProviderError as error:
             return Report(clusters.name, clusters.namespace, [_unreadable(str(error))])
 
@@ -86,14 +90,20 @@ def _check_object(subject: RayObject, known: Known) -> Iterator[Finding]:
     yield from check_spec(subject.document, cluster, known)
 
 
-def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
+def _check_live(
+    clusters: ClusterApi,
+    kuberay: str | None,
+    gcs_address: str | None = None,
+    *,
+    ask_gcs: bool = False,
+) -> Iterator[Finding]:
     yield from check_own_permissions(clusters)
     version = if_visible(clusters, "/version").get("gitVersion")
     yield from check_version("Kubernetes", version, "run 'kubectl version'")
     cluster, source = None, pod_source("list", clusters.client, clusters.namespace, clusters.name)
     try:
         cluster = clusters.get()
-        pods = source.read().pods
+        pods, listed = source.read()
     except Forbidden as denial:
         if cluster:
             yield from check_spec(cluster.document, cluster, Known(release(kuberay), stored=True))
@@ -101,6 +111,14 @@ def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
         yield Finding("error", "permissions", message, "grant that, and run doctor again")
         return
     head = read_head(clusters, pods)
+    in_charge = who_is_in_charge(cluster, head, SidecarsLog(clusters))
+    told = ask_gcs and fetch_explanation(
+        Snapshot(cluster, pods, listed), gcs_address, head, in_charge
+    )
+    if gcs_address and isinstance(told, Unknown):
+        fix = "run doctor again once 'status' shows the demand"
+        yield Finding("skipped", "undeclared", f"waiting work was not checked: {told.why}", fix)
+    unmet = told.unmet if isinstance(told, Explanation) else ()
     annotations = {**cluster.annotations, **(head.annotations if head else {})}
     kuberay = kuberay or annotations.get(KUBERAY_VERSION_ANNOTATION)
     known = Known(
@@ -109,6 +127,7 @@ def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
         head_is_up=head is not None and _is_up(head.pod),
         pods=pods.values(),
         node_labels=_gpu_node_labels(clusters, cluster, pods),
+        waited_for=[name for it in unmet if it.cause == "no-group-fits" for name in it.resources],
     )
     yield from check_spec(cluster.document, cluster, known)
     yield from check_version(
@@ -118,8 +137,9 @@ def _check_live(clusters: ClusterApi, kuberay: str | None) -> Iterator[Finding]:
     yield from _check_account(clusters, cluster, head)
     if why := HeadEndings(clusters, source).why_it_keeps_ending(cluster, head, time.time()):
         yield Finding("error", "head", why, "mend the cause in the RayCluster's headGroupSpec")
-        head = None  # Its sidecar ends with it, which is no finding of its own.
-    yield from (it.as_finding() for it in who_is_in_charge(cluster, head, SidecarsLog(clusters)))
+        # Its sidecar ends with it, which is no finding of its own.
+        in_charge = who_is_in_charge(cluster, None, SidecarsLog(clusters))
+    yield from (it.as_finding() for it in in_charge)
 
 
 def _is_up(head: Pod) -> bool:

@@ -5,7 +5,7 @@ Ray finds accelerators when a worker starts. Until one runs, the autoscaler know
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from kuberay_provider.inspection import crd
@@ -22,6 +22,7 @@ _DEVICES = {
     r"huawei\.com/Ascend.+": "NPU",
     r"gpu\.intel\.com/(i915|xe)|nvidia\.com/gpu\.shared": "GPU",
 }
+_ALWAYS_THERE = re.compile(r"(CPU|memory|object_store_memory)$|node:|bundle(_group_|$)")
 _MODEL_LABELS = (
     "cloud.google.com/gke-accelerator",
     "eks.amazonaws.com/instance-gpu-name",
@@ -40,8 +41,12 @@ def check_offers(
     spec: crd.ClusterSpec,
     types: Mapping[str, NodeType],
     node_labels: Mapping[str, Mapping[str, str]],
+    waited_for: Iterable[str],
 ) -> Iterator[Finding]:
-    """`node_labels` has, for some groups, the labels of a node that runs one of their pods."""
+    """`node_labels` has, for some groups, the labels of a node that runs one of their pods.
+
+    `waited_for` names the resources of live demand that no group fits.
+    """
     undeclared = set()
     for group in spec.workers:
         declared = types[group.group_name]
@@ -55,8 +60,11 @@ def check_offers(
                 )
                 yield Finding("warning", "undeclared", message, _declaring(group, name, amount))
     offered = {name for node_type in types.values() for name in node_type.resources}
-    for name, asker in dict(_asked_for(resource)).items():
-        if name not in offered | undeclared and not any(it.problem for it in types.values()):
+    askers = dict.fromkeys(waited_for, "waiting work") | dict(_asked_for(resource))
+    if any(node_type.problem for node_type in types.values()):
+        return  # an unreadable group may declare anything
+    for name, asker in askers.items():
+        if name not in offered | undeclared and not _ALWAYS_THERE.match(name):
             message = f"{asker} asks for {name:.80}, which no group declares, so none grows for it"
             yield Finding("warning", "undeclared", message, _declaring(None, name, "1"))
 
@@ -84,7 +92,7 @@ def _declaring(group: crd.WorkerGroup | None, name: str, amount: str) -> str:
         entry = f'num-gpus: "{amount}"'
     else:
         entry = f"resources: '{json.dumps(f'{{{json.dumps(name)}: {amount}}}')}'"
-    fix = f"add {entry} to {'its' if group else 'a group' + chr(39) + 's'} rayStartParams"
+    fix = f"add {entry} to the rayStartParams of {group or 'the group that has it'}"
     if group and group.resources:  # KubeRay refuses a group that uses both places
         fix = f'add "{name if name != "GPU" else "gpu"}": "{amount}" to its resources'
     elif group and "resources" in group.ray_start_params and name != "GPU":
@@ -108,7 +116,7 @@ def _actors_resources(value: Any) -> Iterator[str]:
         if model := options.get("accelerator_type"):
             yield f"{_TYPE}{model}"
         if isinstance(custom := options.get("resources"), dict):
-            yield from (name for name in custom if custom[name] and not name.startswith("node:"))
+            yield from (name for name in custom if custom[name])
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _actors_resources(item)

@@ -13,7 +13,7 @@ from kuberay_provider.node_types.quantity import parse_quantity
 
 _OPERATORS_VOLUMES = {"shared-mem", "ray-logs", "ray-tls", "ray-token", "gcs-storage"}
 _GROUP_NAME = re.compile(r"(?i)[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", re.ASCII)
-_RUN_ENABLE = "run 'kuberay-provider enable' on the manifest again"
+_ENABLE_ANEW = "run 'kuberay-provider enable --remove' on the manifest, and then 'enable' again"
 
 
 def check_pods(spec: crd.ClusterSpec) -> Iterator[Finding]:
@@ -55,7 +55,7 @@ def _faults(
                 yield f"{who} mounts {mount.name!r:.80}, which is no volume", "add that volume"
         yield from _resource_faults(who, container.resources)
         if _is_root_and_must_not_be(container.security_context, pod.security_context):
-            fix = _RUN_ENABLE if name == NAME else "remove runAsNonRoot, or run as another user"
+            fix = _ENABLE_ANEW if name == NAME else "remove runAsNonRoot, or run as another user"
             yield f"{who} has both runAsNonRoot and runAsUser: 0", fix
 
 
@@ -85,4 +85,5 @@ def _our_parts(spec: crd.ClusterSpec) -> Iterator[Finding]:
     if spec.autoscaling and HOME in options.script and is_mounted != is_filled:
         lacks = "our init container" if is_mounted else f"a mount at {HOME}"
         message = f"the autoscaler container runs our sidecar, but lacks {lacks}, so it exits"
-        yield Finding("error", "pod-template", message, _RUN_ENABLE)
+        fix = "run 'kuberay-provider enable' on the manifest again"
+        yield Finding("error", "pod-template", message, fix)

@@ -42,6 +42,7 @@ class Known:
     head_is_up: bool = False  # a head has been admitted, and has kept running
     pods: Collection[Pod] = ()
     node_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by group
+    waited_for: Collection[str] = ()  # the resources of demand that no group fits
 
 
 def check_spec(
@@ -59,7 +60,8 @@ def check_spec(
     if resource and cluster and (spec := crd.cluster_of(resource)):
         yield from _autoscaling(resource, spec, known)
         yield from check_pods(spec)
-        yield from check_offers(resource, spec, node_types(cluster.document), known.node_labels)
+        types = node_types(cluster.document)
+        yield from check_offers(resource, spec, types, known.node_labels, known.waited_for)
         yield from check_payload(spec)
         if not known.head_is_up:
             yield from check_token(spec, ray_version(cluster.document["spec"]))

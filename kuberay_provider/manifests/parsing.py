@@ -38,6 +38,7 @@ _TOO_LARGE = (
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]|[^\s,:\[\]{}"]+')
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "merge")}
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NON_SPACE = re.compile(r"\S")
 
 
@@ -187,7 +188,9 @@ def _build_from_json(text: str, builder: _Builder) -> None:
         elif token in ("}", "]"):
             builder.close(end)
         elif token.startswith('"'):
-            builder.scalar(Scalar(start, end, json.loads(token), plain=False))
+            # Half of a surrogate pair cannot be encoded, so kubectl replaces it.
+            string = _SURROGATE.sub("\ufffd", json.loads(token))
+            builder.scalar(Scalar(start, end, string, plain=False))
         else:
             builder.scalar(Scalar(start, end, token, plain=True))
 

@@ -3,6 +3,9 @@
 Each round compares the parsed text with the wanted values and edits what differs, until nothing
 does. So the result is always checked, and an edit that reaches a second place through an anchor
 is put right there in the next round.
+
+A round-trip library cannot do this: ruamel.yaml prints the whole file anew, which changes line
+endings, JSON and mixed indentation, and it lets a key win over a later `<<`, as kubectl does not.
 """
 
 import json

@@ -32,7 +32,15 @@ _STRINGS = {str: str}
 _NAMED = [Object({"name": str})]
 _RESOURCES = Object({"limits": _STRINGS, "requests": _STRINGS})
 _SECURITY = Object({"capabilities": Object({"drop": [str]})})
-_CONTAINER = Object({"resources": _RESOURCES, "env": _NAMED, "securityContext": _SECURITY})
+_CONTAINER = Object(
+    {
+        "command": [str],
+        "args": [str],
+        "resources": _RESOURCES,
+        "env": _NAMED,
+        "securityContext": _SECURITY,
+    }
+)
 _POD = Object(
     {
         "containers": [_CONTAINER],

@@ -53,7 +53,10 @@ def switch_in(head: Head, image: str, *, via_env: bool = False) -> tuple[Head, l
     if head.get("enableInTreeAutoscaling") is not True:
         replaced["enableInTreeAutoscaling"] = head.get("enableInTreeAutoscaling", _UNSET)
         head["enableInTreeAutoscaling"] = True
-        warnings.append("autoscaling is now on: check each group's minReplicas and maxReplicas")
+        warnings.append(
+            "autoscaling is now on: check each group's minReplicas and maxReplicas, and that any "
+            "quota or LimitRange has room for the head's new autoscaler container"
+        )
     options = _filled(head, "autoscalerOptions", {}, replaced)
     security = head.get("securityContext") or {}
     if old.get("enableInTreeAutoscaling") is not True:

@@ -2,10 +2,12 @@
 
 import re
 
+import msgspec
 import pytest
 import yaml
 
 from kuberay_provider.node_types import node_types
+from kuberay_provider.scaling.explanation import Explanation, UnmetDemand
 from tests.inspection.manifests import alarms, manifest, only_alarm
 
 GPUS = {"ray_resources": {"limits": {"cpu": 1, "nvidia.com/gpu": 1}}}
@@ -59,3 +61,18 @@ def test_the_fix_names_the_place_that_the_group_already_uses():
 )
 def test_no_alarm_where_nothing_is_known_to_be_missing(fields):
     assert alarms(manifest(**fields)) == []
+
+
+def test_live_demand_shows_what_is_missing(stage, gcs):
+    uid = stage.create(manifest(**GPUS))["metadata"]["uid"]
+    asked = {"GPU": 1, "accelerator_type:L40S": 0.001, "memory": 1, "node:10.0.0.1": 0.01}
+    unmet = UnmetDemand(asked, 1, "no-group-fits", "")
+    gcs["head:6379"] = msgspec.json.encode(Explanation(uid, (unmet,)))
+
+    def undeclared(address):
+        found = stage.json("doctor", "--gcs-address", address)["findings"]
+        (finding,) = [it for it in found if it["check"] == "undeclared"]
+        return finding
+
+    assert "waiting work asks for accelerator_type:L40S" in undeclared("head:6379")["message"]
+    assert undeclared("gone:6379")["severity"] == "skipped"

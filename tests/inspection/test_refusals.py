@@ -73,6 +73,7 @@ REFUSED = {
         ({"options_env": env(KUBERAY_GEN_AUTOSCALER_START_CMD="a")}, "1.7", "START_CMD"),
         ({"head_resources": {"CPU": "1"}}, "1.5", "num-cpus"),
         ({"group_rayStartParams": {"labels": "a=b"}}, "1.5", "labels"),
+        ({"group_labels": {"My_Org/a": "b"}}, "1.5", "not a domain name"),
         ({"headray_env": env(RAY_REDIS_ADDRESS="a")}, "1.3", "fault tolerance is off"),
         ({"headray_env": env(REDIS_USERNAME="a")}, "1.3", "user name"),
         ({"headray_env": env(REDIS_PASSWORD="a"), **REDIS}, "1.3", "REDIS_PASSWORD"),

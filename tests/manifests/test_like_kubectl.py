@@ -81,3 +81,7 @@ def test_enable_changes_the_key_that_is_in_force(lines):
     text = CLUSTER + lines
     assert read(enabled(text)) == read(enabled(yaml.safe_dump(read(text))))
     assert read(removed(enabled(text))) == read(text)
+
+
+def test_half_of_a_surrogate_pair_is_replaced():
+    assert parse(Source("file", r'["\ud83d", "\ud83d\ude80"]'))[0].value() == ["\ufffd", "🚀"]

@@ -71,6 +71,7 @@ BROKEN = {
     CLUSTER.replace(": 4", ": true"): "use a whole number",
     CLUSTER.replace(": 4", ": 99999999999"): "use a whole number",
     CLUSTER.replace("maxReplicas", "maxReplica"): "did you mean 'maxReplicas'?",
+    CLUSTER + "          args: 5": "args is '5': use a list",
     CLUSTER + "x: {<<: 3}": "'<<' merges something other than a mapping",
     f"x: &a 1\n---\n{CLUSTER}y: *a": "in its own document",
     CLUSTER.replace('groupName: "007"', "replicas: 1"): "has no groupName",

@@ -14,6 +14,7 @@ from kuberay_provider.objects.raycluster import V2_VARIABLE
 _LONGEST_NAME = {"RayCluster": 53, "RayJob": 47, "RayService": 47}
 _GENERATED_SUFFIX = "xxxxx"
 _NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+_DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _RESOURCE_PARAMS = ("num-cpus", "num-gpus", "memory", "resources")
 _NOT_NEGATIVE = "use 0 or more"
 
@@ -71,6 +72,13 @@ def _offer(group: crd.Group) -> Iterator[Refusal]:
     if "labels" in params:
         cause = f"{group} has labels in rayStartParams"
         yield Refusal("start-params", cause, "move them to the group's own labels field", (1, 5))
+    # Ray's own rules cover the rest of a label, and a group that breaks them is unreadable.
+    for key in group.labels:
+        if "/" in key and not _DOMAIN.fullmatch(key.partition("/")[0]):
+            cause = f"{group} has the label {key!r:.80}, whose prefix is not a domain name"
+            yield Refusal(
+                "start-params", cause, "use lower-case letters, digits, '-' and '.'", (1, 5)
+            )
 
 
 def _bounds(group: crd.WorkerGroup) -> Iterator[Refusal]:
