@@ -31,7 +31,7 @@ def test_ray_status_gives_the_reasons_also_after_a_restart(sandbox):
     says(sandbox, sidecar, "exceeded quota")
     refused = ("quota", "never-created", "exceeded quota")
     ray_status_shows(sandbox, (pod, "unschedulable", "insufficient cpu"), refused)
-    assert sidecar.log.count("exceeded quota") == 1  # though each attempt has a new pod name
+    assert sidecar.log.count("exceeded quota") == 1  # KubeRay names a new pod in each attempt
 
     sidecar.kill()
     sandbox.kubelet.behave("spot", "pull-failing")
