@@ -28,7 +28,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 soak: $(VENV)/installed-test
-	$(BIN)/python -m tests.simulation.soak $(ARGS)
+	$(BIN)/python -m tests.promises.soak $(ARGS)
 
 bench: $(VENV)/installed-dev $(KUBEBUILDER_ASSETS)/kube-apiserver
 	$(WITH_SERVERS) $(BIN)/python -m benchmarks $(ARGS)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from kuberay_provider.ray_internals import compat
 from kuberay_provider.sandbox import Sandbox, builders
 from kuberay_provider.sandbox.server import SIDECAR_PERMISSIONS, write_kubeconfig
-from kuberay_provider.sidecar import compat
 
 pytestmark = [
     pytest.mark.ray,

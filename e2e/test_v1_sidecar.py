@@ -73,10 +73,10 @@ def test_a_dry_run_drains_nothing_and_a_real_one_replaces_a_dead_node(sandbox):
     sandbox.edit_group("cpu", minReplicas=1)
     sandbox.run_driver(f"""
         import os
-        from kuberay_provider.sidecar.gcs import Gcs
+        from kuberay_provider.ray_internals.gcs import Gcs
         gcs = Gcs(os.environ["RAY_ADDRESS"])
-        (node,) = (n for n in gcs.resource_state().node_states if n.instance_id == {worker!r})
-        assert gcs.stop_node(node.node_id.hex())
+        (node,) = (n for n in gcs.poll().state.nodes if n.pod == {worker!r})
+        assert gcs.stop_node(node.id)
     """)
     sidecar = sandbox.start_sidecar(env=QUICK)
     sandbox.wait_for(lambda: sandbox.ready("cpu") not in ([], [worker]))

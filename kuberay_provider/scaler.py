@@ -13,10 +13,10 @@ from kuberay_provider.kube import ApiError, ClusterApi, PodSource, Rejected
 from kuberay_provider.node_types import NodeType, node_types
 from kuberay_provider.objects.pod import WORKER, Pod, Wait
 from kuberay_provider.objects.raycluster import Group, RayCluster
-from kuberay_provider.scaling import backoff, creations, deletions, memory, patch, reverts
+from kuberay_provider.scaling import backoff, creations, deletions, endings, memory, patch, reverts
 from kuberay_provider.scaling.census import take_census
 from kuberay_provider.scaling.events import Event
-from kuberay_provider.scaling.plan import plan
+from kuberay_provider.scaling.plan import CLEAR_EVERY_S, plan, worth_sending
 from kuberay_provider.scaling.values import Change, Intent, Snapshot
 from kuberay_provider.settings import Settings
 from kuberay_provider.steering import read_steering
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 # Each lost race means that someone else edited the spec, so a few attempts are plenty.
 MAX_ATTEMPTS = 5
+# The operator replaces a terminating pod only once it has gone. Most go within this time.
+LINGERS_AFTER_S = 1.0
 
 
 class Scaler:
@@ -46,6 +48,8 @@ class Scaler:
         self._must_list = False
         self._served: Collection[str] = ()
         self._resend_at = math.inf
+        self._patched_at = -math.inf
+        self._lingers_from: dict[str, float] = {}
         self._rehearsed: Sequence[Change] = ()
 
     def close(self) -> None:
@@ -54,6 +58,19 @@ class Scaler:
     def read_cluster(self) -> RayCluster:
         self.cluster = self.clusters.get()
         return self.cluster
+
+    def is_unchanged(self, *, try_a_write: bool) -> bool:
+        """Whether the view's RayCluster still stands. Raises if a write was tried, and failed."""
+        assert self._view is not None, "look() comes first"
+        cluster = self._view.cluster
+        if not try_a_write:
+            return self.read_cluster() == cluster
+        try:
+            return self.clusters.patch(patch.operations(cluster, ()), dry_run=True) == cluster
+        except Rejected:
+            if self.read_cluster() == cluster:
+                raise
+            return False
 
     def list_next(self) -> None:
         """Make the next view come from a listing."""
@@ -66,7 +83,8 @@ class Scaler:
             return self.clock()
         timeout = creations.next_timeout(self._memory.shortages, self._view.steering.policies)
         ends = [back_off.until for back_off in self._view.back_offs.values()]
-        return min(self._resend_at, timeout[1] if timeout else math.inf, *ends)
+        ends += [at for at in self._lingers_from.values() if at > self.clock()]
+        return min([self._resend_at, timeout[1] if timeout else math.inf, *ends])
 
     def look(
         self,
@@ -74,10 +92,12 @@ class Scaler:
         cluster: RayCluster | None = None,
         resize_detail: bool = False,
         serving: Collection[str] = (),
+        replaces_early: bool = False,
     ) -> View:
         """Take the iteration's view.
 
-        `serving` are the pods with a Ray node that takes work, as the GCS said just before.
+        `serving` are the pods with a Ray node that takes work, as the GCS said just before. With
+        `replaces_early`, a pod that terminates for long holds a place, so that it can be replaced.
         """
         cluster = cluster or self.read_cluster()
         # A pod that was given up in an earlier iteration may have started anew since.
@@ -89,11 +109,17 @@ class Scaler:
             pods, listed = self._pods.read(fresh=True, resize_detail=resize_detail)
         self._must_list, self._served = False, serving
 
-        snapshot, now, before = Snapshot(cluster, pods, listed), self.clock(), self._view
+        now, before = self.clock(), self._view
+        snapshot = Snapshot(
+            cluster, pods, listed, self._lingering(pods) if replaces_early else None
+        )
         if before is None or before.cluster.uid != cluster.uid:
             self._memory, before = memory.Memory(), None
         census, steering = take_census(snapshot, now), read_steering(cluster, self.settings)
         earlier = before.snapshot if before else snapshot
+        removed = {*self._memory.deletions, *(n for c in census.values() for n in c.condemned)}
+        ended, told = endings.observe(self._memory.endings, earlier.pods, pods, removed, now)
+        self._memory = replace(self._memory, endings=ended)
         self._memory = memory.observe(self._memory, earlier, snapshot, census, serving, now)
         self._memory, events = memory.time_out_creation(
             self._memory, snapshot, steering.policies, now
@@ -104,12 +130,14 @@ class Scaler:
             census,
             _types(cluster, before),
             backoff.active(self._memory.back_offs, now),
-            backoff.latest_first(self._memory.back_offs),
+            self._memory.back_offs,
             self._memory.deletions.keys(),
+            ended,
+            self._memory.writes_work,
         )
         said = set(before.notices if before else ())
         events += [Event("notice", n, warning=True) for n in self._view.notices if n not in said]
-        for event in events:
+        for event in events + told:
             self.emit(event)
         return self._view
 
@@ -121,7 +149,9 @@ class Scaler:
         self._memory = replace(self._memory, deletions=given_up)
 
     def back_off(self, group: Group, wait: Wait) -> None:
-        self._memory, event = memory.back_off(self._memory, group, wait, self.clock())
+        assert self._view is not None, "look() comes first"
+        first = self._view.steering.policies[group.name].retry_after
+        self._memory, event = memory.back_off(self._memory, group, wait, first, self.clock())
         self.emit(event)
 
     def commit(self, intent: Intent) -> bool:
@@ -149,8 +179,9 @@ class Scaler:
                     self.emit(Event("failed", f"The patch failed: {error}", warning=True))
                     raise
                 self._written(replace(view.snapshot, cluster=self.cluster), changes, resent, intent)
-            if not self._must_list:
-                self._memory = replace(self._memory, withdrawing=frozenset())
+            self._memory = replace(self._memory, writes_work=True)
+            if not self._must_list and self._resend_at == math.inf:
+                self._memory = replace(self._memory, withdrawing=frozenset(), cancelling={})
             return bool(changes)
         busy = (
             f"The RayCluster changed under {MAX_ATTEMPTS} patches in a row, so this one waits for "
@@ -165,6 +196,13 @@ class Scaler:
         if self._on_event:
             self._on_event(event)
 
+    def _lingering(self, pods: Mapping[str, Pod]) -> frozenset[str]:
+        """Timed on our own clock, since a pod's deadline is by the API server's."""
+        now, known = self.clock(), self._lingers_from
+        terminating = (name for name, pod in pods.items() if pod.deletion_deadline is not None)
+        self._lingers_from = {name: known.get(name, now + LINGERS_AFTER_S) for name in terminating}
+        return frozenset(name for name, at in self._lingers_from.items() if at <= now)
+
     def _creation_is_due(self) -> bool:
         policies = self._view.steering.policies if self._view else {}
         timeout = creations.next_timeout(self._memory.shortages, policies)
@@ -177,12 +215,14 @@ class Scaler:
         planned = plan(
             view.snapshot, intent, now, seen_to_go=self._memory.seen_named, reread=cluster
         )
-        self._memory = memory.after_plan(self._memory, planned, view.census)
+        self._memory = memory.after_plan(self._memory, view.census)
         self._must_list |= bool(planned.unsure) and not self.settings.dry_run
         resent = reverts.reverted(planned.changes, writes, self._memory.deletions)
         held = {name: writes[name].resend_at for name in resent if now < writes[name].resend_at}
         self._resend_at = min(held.values(), default=math.inf)
         changes = [change for change in planned.changes if change.group.name not in held]
+        if changes and not worth_sending(changes, now - self._patched_at):
+            self._resend_at, changes = min(self._resend_at, self._patched_at + CLEAR_EVERY_S), []
         return changes[: patch.MAX_CHANGES], resent
 
     def _after_rejection(self, rejection: Rejected, patched: RayCluster) -> RayCluster:
@@ -198,6 +238,7 @@ class Scaler:
         elif rejection.status == 409:
             story = "was being written by someone else. Trying again"
         else:
+            self._memory = memory.after_failure(self._memory, ())
             self.emit(Event("failed", f"The patch was refused: {rejection}", warning=True))
             raise rejection
         self.emit(Event("conflict", f"RayCluster {cluster.name} {story}."))
@@ -213,6 +254,7 @@ class Scaler:
                 self.emit(reverts.warning(name, self._view.cluster))
             self.emit(Event("scaled", f"Scaled {_describe(change, intent)}", name))
         self.emit(Event("applied", f"Patched to generation {written.cluster.generation}."))
+        self._patched_at = self.clock()
         self._memory = memory.after_write(self._memory, written, changes, resent, self.clock())
 
     def _rehearse(self, changes: Sequence[Change], intent: Intent) -> None:

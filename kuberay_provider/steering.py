@@ -15,7 +15,7 @@ from kuberay_provider.node_types.quantity import parse_quantity
 from kuberay_provider.objects.pod import DRAIN_ANNOTATION, KEEP_ANNOTATION
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.objects.schedule import parse_schedule
-from kuberay_provider.scaling.values import Budget, GroupSettings
+from kuberay_provider.scaling.values import PRICE, Budget, GroupSettings
 from kuberay_provider.settings import (
     DECLARED,
     Settings,
@@ -27,7 +27,6 @@ from kuberay_provider.settings import (
 )
 
 PREFIX = "kuberay-provider/"
-PRICE = "price"  # as a key of `limit`
 
 
 def _budget(value: object) -> Budget:

@@ -1,7 +1,7 @@
 """One iteration's frozen picture of the cluster, and all that follows from it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling import shaping
 from kuberay_provider.scaling.backoff import BackOffs
 from kuberay_provider.scaling.census import Census, workers_by_group
-from kuberay_provider.scaling.explanation import Closure
+from kuberay_provider.scaling.explanation import Closure, Ending
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.scaling.waiting import waits
 from kuberay_provider.steering import Steering
@@ -25,8 +25,10 @@ class View:
     census: Mapping[str, Census]
     types: Mapping[str, NodeType]  # as the spec has them
     back_offs: BackOffs  # those in force
-    failed_before: Sequence[str]  # groups that have not recovered, the latest to fail first
+    failures: BackOffs  # also those that are over, until their group gives capacity
     given_up: Collection[str]  # pods that are named, or still to be named
+    endings: Mapping[str, Ending]
+    writes_work: bool
 
     @property
     def cluster(self) -> RayCluster:
@@ -73,14 +75,10 @@ class View:
         return {**unreadable, **self.refused}
 
     @cached_property
-    def open_types(self) -> dict[str, NodeType]:
-        shown = {name: len(pods) for name, pods in self.workers.items()}
-        return shaping.open_types(self.types, self.census, self.steering.policies, shown)
-
-    @cached_property
     def shaped(self) -> dict[str, NodeType]:
-        """The open types, with each maximum lowered to what can be had now."""
-        shaped = dict(self.open_types)
+        """For Ray's v1 autoscaler: the types, with each maximum lowered to what can be had now."""
+        counts = {name: len(pods) for name, pods in self.workers.items()}
+        shaped = shaping.open_types(self.types, self.census, self.steering.policies, counts)
         for name, counted in self.census.items():
             shown, stuck = len(self.workers.get(name, ())), len(counted.stuck)
             maximum = shaped[name].max_workers

@@ -13,9 +13,9 @@ from ray.core.generated.autoscaler_pb2 import ClusterResourceState, GetClusterRe
 from benchmarks.documents import CLUSTER
 from benchmarks.probes import arguments, memory_mib, report
 from kuberay_provider.kube import ClusterApi, connect, pod_source
+from kuberay_provider.ray_internals.gcs import Gcs
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.settings import Settings
-from kuberay_provider.sidecar.gcs import Gcs
 from kuberay_provider.sidecar.reporting import Reporting
 from kuberay_provider.sidecar.session import Session
 from kuberay_provider.sidecar.v2.autoscaler import PassResult, V2Autoscaler

@@ -12,10 +12,10 @@ from kuberay_provider.inspection.head import Head
 from kuberay_provider.inspection.in_charge import Notice, starts_our_sidecar
 from kuberay_provider.objects.pod import HEAD
 from kuberay_provider.objects.raycluster import V2_VARIABLE, RayCluster
+from kuberay_provider.ray_internals.address import GCS_PORT, split_address
 from kuberay_provider.scaling.explanation import Explanation
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import SettingError
-from kuberay_provider.sidecar.address import GCS_PORT, split_address
 
 TIMEOUT_S = 5.0
 _ASK_RAY = "'ray status' lists the demand."
@@ -37,7 +37,7 @@ def fetch_explanation(
         return Unknown(
             "no GCS address is known. Pass --gcs-address HOST:PORT, or run this in the head pod."
         )
-    from kuberay_provider.sidecar.gcs import read_explanation  # imports Ray
+    from kuberay_provider.ray_internals.gcs import read_explanation  # imports Ray
 
     published = read_explanation(address, TIMEOUT_S)
     if published is None:

@@ -23,9 +23,9 @@ class ClusterApi:
     def get(self) -> RayCluster:
         return self.client.fetch(self._decode, "GET", self.path)
 
-    def patch(self, operations: list[dict[str, Any]]) -> RayCluster:
+    def patch(self, operations: list[dict[str, Any]], *, dry_run: bool = False) -> RayCluster:
         """Apply a JSON patch. It may be sent twice, so the caller must guard it."""
-        params = {"fieldManager": FIELD_MANAGER}
+        params = {"fieldManager": FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})}
         return self.client.fetch(self._decode, "PATCH", self.path, params, operations, JSON_PATCH)
 
     def _decode(self, content: bytes) -> RayCluster:

@@ -5,6 +5,26 @@ from typing import Literal
 import msgspec
 
 Resources = dict[str, float]
+OBJECT_STORE = "object_store_memory"
+
+
+def is_bundle(resource: str) -> bool:
+    """Whether Ray made this resource for a placement group, as `CPU_group_<id>`."""
+    return "_group_" in resource and len(resource.rpartition("_")[2]) == 36
+
+
+def is_declared(resource: str) -> bool:
+    """Whether another worker of the same group would have this resource too."""
+    return not (resource == OBJECT_STORE or resource.startswith("node:") or is_bundle(resource))
+
+
+class RayVariables(msgspec.Struct, frozen=True):
+    """What users set through Ray's environment variables."""
+
+    most_launches: int | None = None  # pods that may be awaited at once
+    join_timeout: float = 3600.0  # for a running pod that never joins Ray
+    queued_pods_time_out: bool = False  # whether that also holds for pods that do not run
+    prefers_cpu_nodes: bool = True  # for work that needs no GPU
 
 
 class Constraint(msgspec.Struct, frozen=True, order=True):

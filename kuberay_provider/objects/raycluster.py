@@ -7,6 +7,8 @@ from typing import Any
 
 HEAD_GROUP = "headgroup"
 V2_VARIABLE = "RAY_enable_autoscaler_v2"  # in the head's env
+RESIZE_ANNOTATION = "ray.io/ippr"
+IDLE_OPTIONS = "idleTerminationOptions"  # in the spec
 FIELD_MANAGER = "kuberay-provider"
 UNLIMITED_REPLICAS = 2**31 - 1
 # Each attempt to create a pod has a new name, which would make one refusal look like many.

@@ -5,7 +5,15 @@ from enum import Enum
 import msgspec
 
 from kuberay_provider.objects.pod import Pod, Wait
-from kuberay_provider.objects.ray_state import Counted, Gang, Holder, RayNode, Resources, TaskRun
+from kuberay_provider.objects.ray_state import (
+    Counted,
+    Gang,
+    Holder,
+    RayNode,
+    RayVariables,
+    Resources,
+    TaskRun,
+)
 from kuberay_provider.objects.raycluster import Group
 from kuberay_provider.scaling.backoff import BackOff
 from kuberay_provider.scaling.explanation import Closure
@@ -25,7 +33,6 @@ class Worker(msgspec.Struct, frozen=True, gc=False):
     state: State
     # Its living Ray nodes: two between a restart and the GCS noticing the first one's death.
     nodes: tuple[RayNode, ...] = ()
-    has_joined: bool = False  # now or earlier
     outdated: str = ""  # how it differs from its group's template, where `roll` is on
     holders: tuple[Holder, ...] | None = None  # None unless they were asked for
 
@@ -43,17 +50,22 @@ class GroupFacts(msgspec.Struct, frozen=True):
     priority: int = 0
     idle_timeout: float = 60.0
     workers: tuple[Worker, ...] = ()  # neither ending nor given up
-    ending: tuple[Worker, ...] = ()  # terminating or finished, and not named in workersToDelete
+    ending: tuple[Worker, ...] = ()  # terminating or finished
     named: frozenset[str] = frozenset()  # in workersToDelete, or about to be
     owed: int = 0  # pods that the spec promises, and that the operator can create now
     lingering: frozenset[str] = frozenset()  # of `ending`: those that keep a replacement back
+    awaits_deletion: bool = False  # the operator creates nothing until a deleted pod has gone
     missing: Wait | None = None  # why pods have not been created, if some have not
     closed: Closure | None = None  # why it takes no launches
     back_off: BackOff | None = None  # its last failure, until it gives capacity again
+    last_ending: str = ""  # why a pod last stopped by itself, in the kubelet's words
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    def backs_off(self, now: float) -> bool:
+        return self.back_off is not None and now < self.back_off.until
 
 
 class Facts(msgspec.Struct, frozen=True):
@@ -64,14 +76,12 @@ class Facts(msgspec.Struct, frozen=True):
     tasks: tuple[Counted, ...] = ()
     gangs: tuple[Gang, ...] = ()
     requested: tuple[Counted, ...] = ()
+    understood: bool = True  # False if a request has a field that we do not know
     task_runs: tuple[TaskRun, ...] = ()  # newly read, where `optimize` is on
     scale_up_delay: float = 0.0
     conservative: bool = False
     limits: dict[str, float] = {}  # totals over all groups, by resource or `price`
-    most_launches: int | None = None  # pods that may be awaited at once
-    join_timeout: float = 3600.0  # for a running pod that never joins Ray
-    queued_pods_time_out: bool = False  # whether that also holds for pods that do not run
-    prefers_cpu_nodes: bool = True  # Ray's AUTOSCALER_CONSERVE_GPU_NODES
+    variables: RayVariables = RayVariables()
     halted: bool = False  # the RayCluster is suspended or being deleted
     listed: bool = True  # False for watched pods, which may lag
     writes_work: bool = True  # False since a patch failed, until one succeeds

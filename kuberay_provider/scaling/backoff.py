@@ -1,4 +1,4 @@
-"""A group that failed to give capacity rests: 5 minutes, doubling to 30."""
+"""A group that failed to give capacity rests for its `retry-after`, doubling to six times that."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,8 +8,7 @@ from kuberay_provider.objects.raycluster import Group
 from kuberay_provider.scaling.census import Census
 
 FIRST_S = 300.0
-LONGEST_S = 1800.0
-_START_OVER_AFTER_S = 2 * LONGEST_S
+_LONGEST = 6  # times the first
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,14 @@ class BackOff:
 BackOffs = Mapping[str, BackOff]
 
 
-def begin(back_offs: BackOffs, group: Group, wait: Wait, now: float) -> BackOffs:
-    last = back_offs.get(group.name)
-    if last is None or now >= last.until + _START_OVER_AFTER_S:
-        length = FIRST_S
+def begin(
+    back_offs: BackOffs, group: Group, wait: Wait, now: float, first: float = FIRST_S
+) -> BackOffs:
+    last, longest = back_offs.get(group.name), _LONGEST * first
+    if last is None or now >= last.until + 2 * longest:
+        length = first
     else:
-        length = last.length if now < last.until else min(2 * last.length, LONGEST_S)
+        length = last.length if now < last.until else min(2 * last.length, longest)
     return {**back_offs, group.name: BackOff(now + length, wait, length, bool(group.scale_gates))}
 
 
@@ -57,11 +58,6 @@ def observe(
         and group not in (whole if back_off.blocks_operator else starting)
         and (census[group].group.scale_gates or not back_off.gated)
     }
-
-
-def latest_first(back_offs: BackOffs) -> list[str]:
-    """The groups that have given no capacity since they failed."""
-    return sorted(back_offs, key=lambda group: back_offs[group].length - back_offs[group].until)
 
 
 def active(back_offs: BackOffs, now: float) -> BackOffs:

@@ -1,7 +1,8 @@
 """Sorts each group's pods into the terms of the replica rule.
 
 live    not terminating, not finished, and not condemned
-stuck   unnamed and still terminating well past its deadline: the operator counts it
+stuck   unnamed and still terminating well past its deadline, or under the v2 sidecar after a
+        second: the operator counts it
 ending  unnamed, terminating or finished, and soon replaced by the operator
 condemned  named in workersToDelete, or in the same multi-host replica as such a pod
 incomplete  those of the live whose multi-host replica lacks a pod: the operator deletes them
@@ -33,6 +34,11 @@ class Census:
         return max(self.group.desired_pods - len(self.live) - len(self.stuck), 0)
 
     @property
+    def awaits_deletion(self) -> bool:
+        """The operator leaves a group alone until the pods that it deleted there are gone."""
+        return any(pod.terminating for pod in self.condemned.values())
+
+    @property
     def never_created(self) -> int:
         return max(self.owed - len(self.ending), 0)
 
@@ -43,9 +49,13 @@ def take_census(snapshot: Snapshot, now: float) -> dict[str, Census]:
     groups = snapshot.cluster.groups.values()
     # For a single-host group the operator deletes a named pod without asking whose it is.
     named_anywhere = {name for g in groups if g.hosts == 1 for name in g.workers_to_delete}
+    stuck = snapshot.lingering
+    if stuck is None:
+        deadlines = ((name, pod.deletion_deadline) for name, pod in snapshot.pods.items())
+        stuck = frozenset(n for n, at in deadlines if at is not None and now >= at + STUCK_AFTER_S)
     return {
         group.name: _count(
-            group, workers.get(group.name, {}), named_anywhere.union(group.workers_to_delete), now
+            group, workers.get(group.name, {}), named_anywhere.union(group.workers_to_delete), stuck
         )
         for group in groups
     }
@@ -76,7 +86,9 @@ def replicas_of(pods: Iterable[Pod], group: Group) -> list[list[Pod]]:
     return list(replicas.values())
 
 
-def _count(group: Group, pods: Mapping[str, Pod], named: set[str], now: float) -> Census:
+def _count(
+    group: Group, pods: Mapping[str, Pod], named: set[str], lingering: frozenset[str]
+) -> Census:
     condemned = whole_replicas(named, pods, group)
     live, stuck, ending = {}, {}, {}
     for name, pod in pods.items():
@@ -84,7 +96,7 @@ def _count(group: Group, pods: Mapping[str, Pod], named: set[str], now: float) -
             continue
         if pod.deletion_deadline is None and not pod.finished:
             live[name] = pod
-        elif pod.deletion_deadline is not None and now >= pod.deletion_deadline + STUCK_AFTER_S:
+        elif name in lingering:
             stuck[name] = pod
         else:
             ending[name] = pod

@@ -4,7 +4,24 @@ from typing import Literal
 
 import msgspec
 
-Cause = Literal["no-group-fits", "at-maximum", "backing-off", "paused", "group-unusable"]
+from kuberay_provider.objects.pod import Wait
+
+Cause = Literal[
+    # No worker will hold the demand as things stand.
+    "no-group-fits",
+    "at-maximum",
+    "at-limit",
+    "leaving",
+    "backing-off",
+    "paused",
+    "group-unusable",
+    "delayed",
+    # It has a worker, or one is on its way.
+    "starting",
+    "cannot-start",
+    "paced",
+    "placing",
+]
 
 
 class Closure(msgspec.Struct, frozen=True):
@@ -16,7 +33,7 @@ class Closure(msgspec.Struct, frozen=True):
 
 
 class UnmetDemand(msgspec.Struct, frozen=True):
-    """Requests of one shape that no worker, running or on its way, will hold."""
+    """Requests of one shape that wait for one reason."""
 
     resources: dict[str, float]
     count: int
@@ -25,8 +42,28 @@ class UnmetDemand(msgspec.Struct, frozen=True):
     groups: tuple[str, ...] = ()  # those whose workers are large enough
 
 
+class Stay(msgspec.Struct, frozen=True):
+    """Why a worker is still there."""
+
+    cause: str
+    message: str
+    until: float | None = None  # when it leaves, if nothing changes
+
+
+class Ending(msgspec.Struct, frozen=True):
+    """A worker that stopped by itself."""
+
+    pod: str
+    why: str  # in the kubelet's words
+    at: float
+
+
 class Explanation(msgspec.Struct, frozen=True):
     cluster_uid: str
     unmet: tuple[UnmetDemand, ...] = ()
     closed: dict[str, Closure] = {}  # by group
     made_at: float | None = None  # to the minute, so that it is seldom written anew
+    waiting: tuple[UnmetDemand, ...] = ()  # has a worker, or one is on its way
+    stays: tuple[tuple[Stay, tuple[str, ...]], ...] = ()  # with their pods; the others are busy
+    waits: dict[str, tuple[tuple[Wait, int], ...]] = {}  # by group, where pods alone would mislead
+    endings: dict[str, Ending] = {}  # by group, the latest

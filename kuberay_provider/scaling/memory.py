@@ -13,7 +13,8 @@ from kuberay_provider.scaling import backoff, creations, deletions, reverts
 from kuberay_provider.scaling.census import Census, take_census
 from kuberay_provider.scaling.deletions import Deletions
 from kuberay_provider.scaling.events import Event
-from kuberay_provider.scaling.values import Change, GroupSettings, Intent, Plan, Snapshot
+from kuberay_provider.scaling.explanation import Ending
+from kuberay_provider.scaling.values import Change, GroupSettings, Intent, Snapshot
 from kuberay_provider.scaling.waiting import why_never_created
 
 
@@ -25,6 +26,10 @@ class Memory:
     writes: reverts.Writes = field(default_factory=dict)
     withdrawing: frozenset[str] = frozenset()  # groups whose missing pods are yet to be cancelled
     seen_named: frozenset[str] = frozenset()  # names in workersToDelete whose pods we have seen
+    # By group, replacements to cancel, and the `replicas` that still counts them.
+    cancelling: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    endings: Mapping[str, Ending] = field(default_factory=dict)
+    writes_work: bool = True
 
 
 def observe(
@@ -46,7 +51,7 @@ def observe(
     return replace(
         memory,
         deletions=deletions.observe(memory.deletions, census, serving),
-        shortages=creations.observe(memory.shortages, short, {p.group for p in appeared}, now),
+        shortages=creations.observe(memory.shortages, short, now),
         back_offs=backoff.observe(memory.back_offs, census, appeared, started, now),
         withdrawing=memory.withdrawing.intersection(census),
         seen_named=frozenset(
@@ -66,7 +71,8 @@ def time_out_creation(
     if timeout is None or now < timeout[1] or not snapshot.listed:
         return memory, []
     group = snapshot.cluster.groups[timeout[0]]
-    memory, event = back_off(memory, group, why_never_created(group, snapshot.cluster), now)
+    why, first = why_never_created(group, snapshot.cluster), policies[group.name].retry_after
+    memory, event = back_off(memory, group, why, first, now)
     events = [event]
     if group.clamp(group.replicas) == group.min_replicas:
         stop = (
@@ -81,8 +87,10 @@ def time_out_creation(
     ), events
 
 
-def back_off(memory: Memory, group: Group, wait: Wait, now: float) -> tuple[Memory, Event]:
-    back_offs = backoff.begin(memory.back_offs, group, wait, now)
+def back_off(
+    memory: Memory, group: Group, wait: Wait, first: float, now: float
+) -> tuple[Memory, Event]:
+    back_offs = backoff.begin(memory.back_offs, group, wait, now, first)
     name = group.name
     message = f"group {name} backs off for {back_offs[name].length / 60:g} minutes ({wait})"
     return replace(memory, back_offs=back_offs), Event("back-off", message, name, warning=True)
@@ -92,27 +100,42 @@ def complete(
     memory: Memory, intent: Intent, census: Mapping[str, Census], refused: Collection[str]
 ) -> Intent:
     """Ray's intent for this iteration, with what earlier ones left undone."""
+    cancelled = Counter(deletions.vanished(memory.deletions, census).values())
+    cancelled.update(_still_to_cancel(memory, census))
     return replace(
         intent,
         awaited={group: n for group, n in intent.awaited.items() if group not in refused},
         leaving=frozenset(memory.deletions),
-        cancelled=Counter(deletions.vanished(memory.deletions, census).values()),
+        cancelled=cancelled | Counter(intent.cancelled),
         withdrawn=intent.withdrawn | memory.withdrawing,
     )
 
 
-def after_plan(memory: Memory, plan: Plan, census: Mapping[str, Census]) -> Memory:
-    """Spend cancellations before the write, since a write that fails may still have landed."""
+def _still_to_cancel(memory: Memory, census: Mapping[str, Census]) -> dict[str, int]:
+    """A write that failed may have landed after all, and then `replicas` has moved."""
+    return {
+        name: count
+        for name, (count, replicas) in memory.cancelling.items()
+        if name in census and census[name].group.replicas == replicas
+    }
+
+
+def after_plan(memory: Memory, census: Mapping[str, Census]) -> Memory:
+    """Pods that have vanished become cancellations, which last until a write has gone through."""
     gone = deletions.vanished(memory.deletions, census)
-    spent = {name for name, group in gone.items() if group not in plan.unsure}
-    kept = {name: entry for name, entry in memory.deletions.items() if name not in spent}
-    return replace(memory, deletions=kept)
+    counts = Counter(gone.values()) + Counter(_still_to_cancel(memory, census))
+    return replace(
+        memory,
+        deletions={name: entry for name, entry in memory.deletions.items() if name not in gone},
+        cancelling={name: (count, census[name].group.replicas) for name, count in counts.items()},
+    )
 
 
 def after_failure(memory: Memory, sent: Sequence[Change]) -> Memory:
     """The write may have landed, and must not later be taken for another writer's revert."""
     unknown = {change.group.name for change in sent}
-    return replace(memory, writes={g: w for g, w in memory.writes.items() if g not in unknown})
+    writes = {group: write for group, write in memory.writes.items() if group not in unknown}
+    return replace(memory, writes=writes, writes_work=False)
 
 
 def after_write(
@@ -122,6 +145,6 @@ def after_write(
     return replace(
         memory,
         deletions=deletions.mark_named(memory.deletions, named),
-        shortages=creations.observe(memory.shortages, take_census(written, now), (), now),
+        shortages=creations.observe(memory.shortages, take_census(written, now), now),
         writes=reverts.record(memory.writes, sent, resent, now),
     )

@@ -5,12 +5,15 @@
 The result is absolute, so planning again after a lost reply or a lost race is harmless.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from kuberay_provider.objects.raycluster import RayCluster
 from kuberay_provider.scaling.census import Census, take_census, whole_replicas
 from kuberay_provider.scaling.values import Change, Intent, Plan, Snapshot
+
+CLEAR_EVERY_S = 10.0
+_FEW_NAMES = 4
 
 
 def plan(
@@ -62,11 +65,25 @@ def plan(
     return Plan(tuple(changes), frozenset(unsure))
 
 
+def worth_sending(changes: Sequence[Change], since_last_patch: float) -> bool:
+    """While many named pods go one by one, their names are cleared in batches."""
+    return since_last_patch >= CLEAR_EVERY_S or any(
+        change.replicas is not None
+        or change.named
+        or len(change.group.workers_to_delete) <= max(len(change.cleared), _FEW_NAMES)
+        for change in changes
+    )
+
+
 def _replicas(census: Census, leaving: int, awaited: int, unwanted: int) -> int | None:
     group = census.group
     owed = max(census.owed - unwanted, 0)
+    # The operator ignores a `replicas` above the maximum, but Kueue and people count it.
+    in_force = min(group.replicas, group.clamp(group.max_replicas))
     if not leaving and not awaited and owed == census.owed:
+        if in_force < group.replicas:
+            return in_force
         return None  # Below the live pods it harms nothing, and a write would only fight GitOps.
     pods = len(census.live) - leaving + len(census.stuck) + max(awaited, owed)
     replicas = group.clamp(-(-pods // group.hosts))
-    return None if replicas == group.clamp(group.replicas) else replicas
+    return None if replicas == max(group.replicas, group.clamp(0)) else replicas

@@ -7,6 +7,8 @@ from kuberay_provider.objects.pod import Pod
 from kuberay_provider.objects.raycluster import Group, RayCluster
 from kuberay_provider.objects.schedule import Schedule
 
+PRICE = "price"  # as a key of `limit`
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -46,6 +48,8 @@ class Snapshot:
     cluster: RayCluster
     pods: Mapping[str, Pod]
     listed: bool = True  # False for a watched view, which may lag
+    # The terminating pods that hold a place, if not just those that are past their deadline.
+    lingering: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Why a group's workers are not running yet."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from kuberay_provider.objects.pod import Wait, WaitReason
 from kuberay_provider.objects.raycluster import Group, RayCluster
@@ -13,6 +14,13 @@ def waits(census: Census, cluster: RayCluster) -> Counter[Wait]:
     if census.never_created and not cluster.halted:
         counts[why_never_created(census.group, cluster)] = census.never_created
     return counts
+
+
+def corrected(seen: Counter[Wait], told: Sequence[tuple[Wait, int]]) -> Counter[Wait]:
+    """`told` is what the sidecar knows from watching. A crash loop covers every waiting pod."""
+    if any(wait.reason is WaitReason.CRASH_LOOPING for wait, _ in told):
+        return Counter(dict(told))
+    return seen + Counter(dict(told)) if told else seen
 
 
 def why_never_created(group: Group, cluster: RayCluster) -> Wait:

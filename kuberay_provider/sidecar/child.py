@@ -23,13 +23,13 @@ from kuberay_provider.kube import ApiError, ClusterApi, Forbidden, NotFound, Una
 from kuberay_provider.kube.paths import pod_selector, pods_path
 from kuberay_provider.kube.text import one_line
 from kuberay_provider.objects.raycluster import RayCluster
-from kuberay_provider.sidecar.address import GCS_PORT, NotUp, join_address
+from kuberay_provider.ray_internals.address import GCS_PORT, NotUp, join_address
 from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link
 from kuberay_provider.sidecar.logs import log_only_to
 from kuberay_provider.steering import read_steering
 
 if TYPE_CHECKING:
-    from kuberay_provider.sidecar.gcs import Gcs
+    from kuberay_provider.ray_internals.gcs import Gcs
     from kuberay_provider.sidecar.metrics import Metrics
 
 RETRY_S = 0.5
@@ -105,15 +105,15 @@ def _is_rays(owner: object) -> bool:
 
 
 def _with_ray(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metrics") -> Ended:
-    from ray.exceptions import RayError
-
-    from kuberay_provider.sidecar import compat
+    from kuberay_provider.ray_internals import compat
 
     log_only_to(link)
     compat.require(compat.NEEDED)
     try:
         return _autoscale(launch, link, clusters, metrics)
-    except RayError as error:
+    except Exception as error:
+        if not compat.is_rays_error(error):
+            raise
         if compat.is_authentication_error(error):
             fix = "give the sidecar the head's RAY_AUTH_MODE and token"
             return Ended(Cause.REFUSED, f"the Ray token is missing or wrong: {fix}")
@@ -135,7 +135,7 @@ def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metri
     if is_v2 := gcs.runs_v2():
         from kuberay_provider.sidecar.v2.loop import run_v2 as run_loop
     else:
-        from kuberay_provider.sidecar.v1 import run_v1 as run_loop
+        from kuberay_provider.sidecar.v1.loop import run_v1 as run_loop
     log.info(
         "kuberay-provider %s is autoscaling %s/%s with Ray %s's %s autoscaler%s.",
         *(__version__, clusters.namespace, clusters.name, version("ray"), "v2" if is_v2 else "v1"),
@@ -160,11 +160,9 @@ def _first_read(clusters: ClusterApi) -> RayCluster:
 
 
 def _connect_to_gcs(launch: Launch, link: Link) -> "Gcs":
-    from ray._private.services import get_node_ip_address
+    from kuberay_provider.ray_internals.gcs import Gcs, own_ip
 
-    from kuberay_provider.sidecar.gcs import Gcs
-
-    address = launch.gcs_address or join_address(get_node_ip_address(), GCS_PORT)
+    address = launch.gcs_address or join_address(own_ip(), GCS_PORT)
     dry_run = launch.settings.dry_run
     return _wait_for(f"the GCS at {address}", lambda: Gcs(address, dry_run=dry_run), link)
 

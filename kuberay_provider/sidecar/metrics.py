@@ -6,13 +6,13 @@ out from the last view when scraped, so a pass pays nothing for them and a remov
 
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from kuberay_provider.objects.pod import WaitReason
+from kuberay_provider.objects.pod import Wait, WaitReason
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.view import View
 
@@ -26,6 +26,7 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self._clock = clock
         self._view: View | None = None
+        self._waits: Mapping[str, Tally[Wait]] | None = None
         self._unmet_since: float | None = None
         self._last_pass = Gauge(
             PREFIX + "last_pass_timestamp_seconds",
@@ -54,9 +55,16 @@ class Metrics(Collector):
     def on_request(self, method: str, resource: str, status: int | None) -> None:
         self._requests.labels(method, resource, status or "none").inc()
 
-    def on_pass(self, view: View, seconds: float, unmet_demand_age: float) -> None:
+    def on_pass(
+        self,
+        view: View,
+        seconds: float,
+        unmet_demand_age: float,
+        waits: Mapping[str, Tally[Wait]] | None = None,
+    ) -> None:
+        """`waits` stand in for the view's, where the sidecar knows better."""
         now = self._clock()
-        self._view = view
+        self._view, self._waits = view, waits
         self._unmet_since = now - unmet_demand_age if unmet_demand_age > 0 else None
         self._last_pass.set(now)
         self._pass_time.observe(seconds)
@@ -80,7 +88,7 @@ class Metrics(Collector):
             for name, group in view.snapshot.cluster.groups.items():
                 desired.add_metric([name], group.desired_pods)
                 running.add_metric([name], running_pods[name])
-                waits = view.waits.get(name, Tally())
+                waits = (self._waits or view.waits).get(name, Tally())
                 for reason in WaitReason:
                     count = sum(pods for wait, pods in waits.items() if wait.reason is reason)
                     waiting.add_metric([name, reason.value], count)

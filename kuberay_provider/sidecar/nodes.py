@@ -1,51 +1,58 @@
-"""Ray's nodes, matched to pods by name."""
+"""Ray's nodes, matched to pods: by name, or by IP for a node that names no pod."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 
-from ray.core.generated.autoscaler_pb2 import ClusterResourceState, NodeState, NodeStatus
-
 from kuberay_provider.objects.pod import WORKER, Pod
-from kuberay_provider.scaling.removal import is_dead
+from kuberay_provider.objects.ray_state import RayNode, RayState
 
-_DEAD, _DRAINING, _IDLE = NodeStatus.DEAD, NodeStatus.DRAINING, NodeStatus.IDLE
+StartTimes = Callable[[Collection[str]], Mapping[str, float]]
+
+
+def serving_pods(state: RayState) -> set[str]:
+    """Those with a Ray node that takes work."""
+    return {node.pod for node in state.nodes if node.pod and node.status in ("idle", "busy")}
 
 
 class RayNodes:
-    def __init__(self, state: ClusterResourceState) -> None:
-        # A pod has two living nodes between a restart and the GCS noticing the first one's death.
-        self.living: dict[str, list[NodeState]] = {}
-        self.serving: set[str] = set()  # living, and not draining
-        self.busy: set[str] = set()
-        self.nameless_ips: set[str] = set()  # of nodes started without RAY_CLOUD_INSTANCE_ID
-        self._dead: dict[str, list[bytes]] = {}
-        for node in state.node_states:
-            pod, status = node.instance_id, node.status
-            if not pod:
-                if status != _DEAD:
-                    self.nameless_ips.add(node.node_ip_address)
-                continue
-            if status == _DEAD:
-                self._dead.setdefault(pod, []).append(node.node_id)
-                continue
-            self.living.setdefault(pod, []).append(node)
-            if status != _IDLE:
-                self.busy.add(pod)
-            if status != _DRAINING:
-                self.serving.add(pod)
-        self.ever_joined = self.living.keys() | self._dead.keys()
+    def __init__(self, state: RayState, pods: Mapping[str, Pod]) -> None:
+        self.living: dict[str, tuple[RayNode, ...]] = {}
+        self.died: dict[str, list[str]] = {}  # ids of nodes, by pod
+        nameless = []
+        for node in state.nodes:
+            if node.status == "dead":
+                self.died.setdefault(node.pod, []).append(node.id)
+            elif node.pod:
+                self.living[node.pod] = (*self.living.get(node.pod, ()), node)
+            else:
+                nameless.append(node)
+        # Pods that may hold a nameless node, where they share an IP and it cannot be told which.
+        self.unsure: set[str] = set()
+        if nameless:
+            self._match_by_ip(nameless, pods)
 
-    def dead_workers(
-        self,
-        live: Mapping[str, Pod],
-        start_times: Callable[[Collection[bytes]], Mapping[bytes, float]],
-    ) -> set[str]:
+    def _match_by_ip(self, nameless: list[RayNode], pods: Mapping[str, Pod]) -> None:
+        unmatched = [p for p in pods.values() if p.name not in self.living and not p.finished]
+        sharing = Counter(pod.ip for pod in unmatched)
+        by_ip: dict[str | None, list[RayNode]] = {}
+        for node in nameless:
+            by_ip.setdefault(node.ip, []).append(node)
+        for pod in unmatched:
+            if pod.ip in by_ip and sharing[pod.ip] == 1:
+                self.living[pod.name] = tuple(by_ip[pod.ip])
+            elif pod.ip in by_ip:
+                self.unsure.add(pod.name)
+
+    def dead_workers(self, live: Mapping[str, Pod], start_times: StartTimes) -> set[str]:
         """Live pods whose Ray nodes are all dead, and whose container has not restarted since."""
-        pods = [live[name] for name in self._dead if name in live and name not in self.living]
-        restarted = [id_ for pod in pods if pod.restarts for id_ in self._dead[pod.name]]
+        names = self.died.keys() - self.living.keys() - self.unsure
+        pods = [live[name] for name in names if name in live and live[name].kind == WORKER]
+        restarted = [node_id for pod in pods if pod.restarts for node_id in self.died[pod.name]]
         started = start_times(restarted) if restarted else {}
-        return {
-            pod.name
-            for pod in pods
-            if pod.kind == WORKER
-            and is_dead(pod, max(started.get(id_, 0.0) for id_ in self._dead[pod.name]))
-        }
+
+        def has_restarted(pod: Pod) -> bool:
+            # Both times come from the clock of the pod's machine.
+            last_node = max(started.get(node_id, 0.0) for node_id in self.died[pod.name])
+            return bool(pod.restarts) and (pod.started_at is None or pod.started_at > last_node)
+
+        return {pod.name for pod in pods if not has_restarted(pod)}

@@ -66,6 +66,6 @@ def gcs(monkeypatch):
     """What each GCS holds, by address."""
     held = {}
     monkeypatch.setattr(
-        "kuberay_provider.sidecar.gcs.read_explanation", lambda address, _: held.get(address)
+        "kuberay_provider.ray_internals.gcs.read_explanation", lambda address, _: held.get(address)
     )
     return held

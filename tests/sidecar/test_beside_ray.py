@@ -6,17 +6,17 @@ import socket
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from kuberay_provider.ray_internals import compat
+from kuberay_provider.ray_internals.gcs import read_explanation
 from kuberay_provider.sandbox import Sandbox, builders
 from kuberay_provider.sandbox.admin import loopback_session
-from kuberay_provider.sidecar import compat
-from kuberay_provider.sidecar.gcs import read_explanation
 
 pytestmark = pytest.mark.ray
 
 ON_THE_GCS = """
 import os
-from kuberay_provider.sidecar import compat
-from kuberay_provider.sidecar.gcs import Gcs, read_explanation
+from kuberay_provider.ray_internals import compat
+from kuberay_provider.ray_internals.gcs import Gcs, read_explanation
 address = os.environ["RAY_ADDRESS"]
 explanation = read_explanation(address, 30)
 gcs = Gcs(address)

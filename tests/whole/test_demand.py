@@ -108,7 +108,7 @@ def test_pending_pods_leave_as_they_cease_to_be_needed(sandbox):
     assert len(sandbox.pods_ever("cpu")) == 3
 
 
-def test_a_worker_that_advertises_too_little_is_reported_and_not_launched_again(sandbox):
+def test_three_workers_that_advertise_too_little_are_reported_and_no_more_are_launched(sandbox):
     sandbox.kubelet.behave("gpu", "ray", resources={"CPU": 1})
     sidecar = start(sandbox, worker_group("gpu", limits={"nvidia.com/gpu": 1}), idle_timeout=2)
     sandbox.request_resources(bundles=[{"GPU": 1}])
@@ -117,5 +117,5 @@ def test_a_worker_that_advertises_too_little_is_reported_and_not_launched_again(
 
     empties(sandbox, "gpu")
     stays_at(sandbox, 2, gpu=0)
-    assert len(sandbox.pods_ever("gpu")) == 1
+    assert len(sandbox.pods_ever("gpu")) == 3
     assert sidecar.log.count(warning) == 1

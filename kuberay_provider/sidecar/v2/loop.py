@@ -9,15 +9,17 @@ resync catches the rest.
 import logging
 import threading
 import time
-
-from ray.autoscaler._private.constants import AUTOSCALER_UPDATE_INTERVAL_S
-from ray.core.generated.autoscaler_pb2 import ClusterResourceState
+from functools import partial
 
 from kuberay_provider.kube import ApiError, pod_source
+from kuberay_provider.ray_internals.cluster import RealRay
+from kuberay_provider.ray_internals.state import Poll
+from kuberay_provider.ray_internals.variables import UPDATE_INTERVAL_S, ray_variables
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.sidecar.session import Session
-from kuberay_provider.sidecar.stock_features import StockFeatures
 from kuberay_provider.sidecar.v2.autoscaler import V2Autoscaler
+from kuberay_provider.sidecar.v2.left_to_ray import LeftToRay
+from kuberay_provider.sidecar.v2.report import Reporter, true_waits
 from kuberay_provider.steering import read_steering
 
 logger = logging.getLogger(__name__)
@@ -47,8 +49,9 @@ class Loop:
 
     def __init__(self, session: Session, scaler: Scaler, pods_changed: threading.Event) -> None:
         self._session, self._scaler, self._pods_changed = session, scaler, pods_changed
-        self._features = StockFeatures(session)
-        self._autoscaler = V2Autoscaler(scaler, session.gcs, session.reporting, self._features)
+        self._left_to_ray = LeftToRay(session)
+        reporter = Reporter(session.gcs, session.reporting, scaler.emit)
+        self._autoscaler = V2Autoscaler(scaler, RealRay(session.gcs), reporter, ray_variables())
         self._read_cluster_at = self._pass_due_at = self._pass_allowed_at = 0.0
         self._demand: object = None
         self._nodes: object = None
@@ -74,11 +77,11 @@ class Loop:
             if self._handing_over:
                 return 0.0
         began = time.thread_time()
-        state = self._session.gcs.resource_state()
-        self._note_changes(state)
+        poll = self._session.gcs.poll()
+        self._note_changes(poll)
         poll_pause = max(POLL_S, (time.thread_time() - began) / POLL_SHARE)
         if time.monotonic() >= max(self._pass_due_at, self._pass_allowed_at):
-            self._run_pass(state)
+            self._run_pass(poll)
         until_pass = max(self._pass_due_at, self._pass_allowed_at) - time.monotonic()
         return max(min(poll_pause, until_pass), 0.0)
 
@@ -90,33 +93,26 @@ class Loop:
             self._pass_due_at = 0.0
         self._handing_over = read_steering(cluster, settings).hand_over and not settings.dry_run
 
-    def _note_changes(self, state: ClusterResourceState) -> None:
-        demand = sorted(
-            each.SerializeToString(deterministic=True)
-            for requests in (
-                state.pending_resource_requests,
-                state.pending_gang_resource_requests,
-                *(
-                    constraint.resource_requests
-                    for constraint in state.cluster_resource_constraints
-                ),
-            )
-            for each in requests
-        )
-        nodes = {node.node_id: node.status for node in state.node_states}
+    def _note_changes(self, poll: Poll) -> None:
+        demand, nodes = poll.demand(), poll.statuses()
         if demand != self._demand and self._demand_changed_at is None:
             self._demand_changed_at = time.monotonic()
         if (demand, nodes) != (self._demand, self._nodes) or self._pods_changed.is_set():
             self._demand, self._nodes, self._pass_due_at = demand, nodes, 0.0
 
-    def _run_pass(self, state: ClusterResourceState) -> None:
+    def _run_pass(self, poll: Poll) -> None:
         self._pods_changed.clear()
         began, began_cpu = time.monotonic(), time.thread_time()
-        result = self._autoscaler.run_pass(state)
+        left_to_ray = self._left_to_ray
+        result = self._autoscaler.run_pass(
+            poll.state,
+            resize_detail=left_to_ray.prepare(self._scaler.cluster or self._scaler.read_cluster()),
+            revise=partial(left_to_ray.revise, poll),
+        )
         now, cost = time.monotonic(), time.thread_time() - began_cpu
 
         resync = max(
-            AUTOSCALER_UPDATE_INTERVAL_S, 0 if self._features.active else cost / RESYNC_SHARE
+            UPDATE_INTERVAL_S, 0 if left_to_ray.needs_regular_passes else cost / RESYNC_SHARE
         )
         self._pass_due_at = now + min(resync, result.next_deadline - self._scaler.clock())
         self._pass_allowed_at = began + max(POLL_S, cost / PASS_SHARE)
@@ -124,9 +120,12 @@ class Loop:
             self._pass_due_at = 0.0  # The reply to a write may also carry someone else's edit.
 
         metrics = self._session.reporting.metrics
-        if result.launched and self._demand_changed_at is not None:
+        if result.done.wrote and result.decision.launches and self._demand_changed_at is not None:
             metrics.on_reaction(now - self._demand_changed_at)
         self._demand_changed_at = None
-        self._waiting_since = (self._waiting_since or now) if result.demand_waits else None
-        metrics.on_pass(result.view, now - began, now - (self._waiting_since or now))
+        waits = result.decision.unmet or result.decision.waiting
+        self._waiting_since = (self._waiting_since or now) if waits else None
+        metrics.on_pass(
+            result.view, now - began, now - (self._waiting_since or now), true_waits(result)
+        )
         self._session.pass_finished()

@@ -1,0 +1,105 @@
+"""The one function that makes the v2 sidecar's decisions.
+
+1. Survey: read the facts in the light of the last decision.
+2. Choose the workers that have a reason to leave.
+3. Place demand on the others, and launch workers for the rest.
+4. Remove those of the chosen that are not needed, or whose replacement is ready.
+5. Say why each worker stays and why any demand waits.
+"""
+
+from collections.abc import Iterator
+
+from kuberay_provider.policy import stand_ins, starts, unmet
+from kuberay_provider.policy.decision import Decision, Launch
+from kuberay_provider.policy.demand import stalls
+from kuberay_provider.policy.facts import Facts
+from kuberay_provider.policy.limits.pace import paced
+from kuberay_provider.policy.memory import Memory
+from kuberay_provider.policy.needs import Needs
+from kuberay_provider.policy.offers import WITNESSES
+from kuberay_provider.policy.removal import failed
+from kuberay_provider.policy.removal.removals import Removals, choose
+from kuberay_provider.policy.survey import Survey
+
+
+def decide(facts: Facts, memory: Memory) -> tuple[Decision, Memory]:
+    if facts.head is None or not facts.head.nodes:
+        return Decision(), memory  # What Ray reports without its head is not to be trusted.
+    survey = Survey(facts, memory)
+    choice = choose(survey)
+    leaving = Removals(survey, choice)
+    needs = Needs(survey, choice, *leaving.work())
+    leaving.release(needs)
+
+    wanted, removals, withdrawals = +needs.room.launched, leaving.removals, leaving.withdrawals
+    launches = paced(facts, wanted, removals)
+    needs_listing = bool(withdrawals) and not facts.listed
+    if needs_listing:  # On a lagging watch those pods may be starting.
+        launches, withdrawals = {}, {}
+        removals = [removal for removal in removals if removal.cause != failed.CAUSE]
+    slowed = {name for name, count in launches.items() if count < wanted[name]}
+    waits = unmet.explain(
+        survey, needs, slowed if needs_listing else slowed | (wanted.keys() - launches)
+    )
+
+    unseen = needs.groups_with_own_demand() if launches else ()
+    remembered = _remember(survey, needs, leaving, bool(launches))
+    decision = Decision(
+        launches={
+            name: Launch(count, "; ".join(needs.why[name]), name in unseen or bool(survey.failures))
+            for name, count in launches.items()
+        },
+        removals=tuple(removals),
+        holds=frozenset(leaving.holds),
+        withdrawals=withdrawals,
+        cancelled=leaving.cancelled,
+        stays=leaving.stays,
+        unmet=waits.unmet,
+        waiting=waits.waiting,
+        infeasible=waits.infeasible,
+        waits={
+            name: tuple(true.items())
+            for name, group in facts.groups.items()
+            if (true := starts.true_waits(survey.starts[name], group, survey.failures.get(name)))
+        },
+        warnings=tuple(_warnings(survey)),
+        room={
+            name: needs.room.left(name) + wanted[name]
+            for name, group in facts.groups.items()
+            if wanted[name] or not (name in survey.failures or group.backs_off(facts.now))
+        },
+        needs_listing=needs_listing,
+        wants_holders=choice.wants_holders,
+        next_deadline=survey.timer.next_deadline,
+    )
+    return decision, remembered
+
+
+def _remember(survey: Survey, needs: Needs, leaving: Removals, launched: bool) -> Memory:
+    facts, last = survey.facts, survey.memory
+    return Memory(
+        serving=frozenset(survey.serving),
+        starts=survey.starts,
+        offers=survey.offers,
+        settling=survey.settling,
+        history=survey.history,
+        stalls=stalls.observe(last.stalls, needs.plan.placements, survey.timer),
+        spare_since={
+            pod: last.spare_since.get(pod, facts.now)
+            for each in survey.starts.values()
+            for pod in each.clocks
+            if not needs.needer((pod,))
+        },
+        retirements=leaving.retirements,
+        stand_ins=stand_ins.after_decision(survey.stand_ins, facts, launched),
+    )
+
+
+def _warnings(survey: Survey) -> Iterator[str]:
+    for name, record in survey.offers.items():
+        if record.shortfall:
+            yield (
+                f"group {name}: each of its last {WITNESSES} workers advertises "
+                f"{record.shortfall}, so launches now count on that. Make the group's resources "
+                "say what `ray start` is given."
+            )

@@ -1,0 +1,41 @@
+"""Demand stays counted: two million tasks of one shape are one value."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from kuberay_provider.objects.ray_state import Counted, Shape
+
+Origin = Literal["task", "placement-group", "request_resources", "replacement"]
+# `empty` workers run nothing. `staying` ones are not due to retire. `running` ones are staying
+# ones that have joined Ray, so nothing is launched.
+Only = Literal["", "empty", "staying", "running"]
+
+
+class Demand(msgspec.Struct, frozen=True):
+    shape: Shape
+    count: int
+    origin: Origin
+    owner: str = ""  # the placement group, or the replica whose work this is
+    only: Only = ""
+    groups: tuple[str, ...] = ()  # those that may hold it; empty for any
+
+
+def merged(counted: Iterable[Counted], origin: Origin, owner: str = "") -> list[Demand]:
+    counts: Counter[Shape] = Counter()
+    for each in counted:
+        counts[each.shape] += each.count
+    return [Demand(shape, count, origin, owner) for shape, count in counts.items() if count > 0]
+
+
+class Demands(msgspec.Struct, frozen=True):
+    tasks: list[Demand] = []
+    gangs: list[list[Demand]] = []  # each is placed whole or not at all
+    requested: list[Demand] = []  # met by what workers have in all, busy or not
+    replacements: list[Demand] = []
+
+    def all(self) -> list[Demand]:
+        bundles = (bundle for gang in self.gangs for bundle in gang)
+        return [*self.tasks, *bundles, *self.requested, *self.replacements]

@@ -1,0 +1,1 @@
+"""What holds launches back."""

@@ -1,0 +1,68 @@
+"""How many more pods each group may have, under its maxReplicas and the cluster's `limit`.
+
+A limit counts every pod that is paid for, in whole replicas. It only stops launches.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from kuberay_provider.objects.ray_state import Resources
+from kuberay_provider.policy.facts import Facts, GroupFacts
+from kuberay_provider.scaling.values import PRICE
+
+
+class Room:
+    def __init__(
+        self, facts: Facts, offers: Mapping[str, Resources], leaving: Mapping[str, int]
+    ) -> None:
+        """`leaving` counts the pods that this decision gives up, whose places are free again."""
+        self.launched: Counter[str] = Counter()
+        self.hosts = {name: group.spec.hosts for name, group in facts.groups.items()}
+        self._groups = facts.groups
+        self._places: dict[str, int] = {}
+        self._totals_left = dict(facts.limits)
+        self._uses: dict[str, dict[str, float]] = {}
+        for name, group in facts.groups.items():
+            held = places_held(group) - leaving.get(name, 0)
+            self._places[name] = group.spec.clamp(group.spec.max_replicas) * group.spec.hosts - held
+            offer = {**offers[name], PRICE: group.settings.price or 0.0} if facts.limits else {}
+            self._uses[name] = {key: offer[key] for key in facts.limits if offer.get(key)}
+            self._charge(name, held)
+
+    def left(self, group: str) -> int:
+        if self._groups[group].closed:
+            return 0
+        left = self._places[group] - self.launched[group]
+        for key in self._uses[group]:
+            left = min(left, self._left_under(key, group))
+        return max(left, 0)
+
+    def take(self, group: str, pods: int) -> None:
+        """A negative number gives pods back."""
+        before = self.pods(group)
+        self.launched[group] += pods
+        self._charge(group, self.pods(group) - before)
+
+    def pods(self, group: str) -> int:
+        """What has been taken, in whole replicas."""
+        return self.launched[group] + -self.launched[group] % self.hosts[group]
+
+    def is_at_maximum(self, group: str) -> bool:
+        return self._places[group] <= self.launched[group]
+
+    def limit_reached(self, group: str) -> str | None:
+        """The key of `limit` that leaves the group no room."""
+        return next((key for key in self._uses[group] if self._left_under(key, group) <= 0), None)
+
+    def _left_under(self, key: str, group: str) -> int:
+        hosts = self.hosts[group]
+        replicas = max(int(self._totals_left[key] / (self._uses[group][key] * hosts) + 1e-9), 0)
+        return replicas * hosts + self.pods(group) - self.launched[group]
+
+    def _charge(self, group: str, pods: int) -> None:
+        for key, amount in self._uses[group].items():
+            self._totals_left[key] -= amount * pods
+
+
+def places_held(group: GroupFacts) -> int:
+    return len(group.workers) + len(group.lingering) + group.owed

@@ -1,0 +1,28 @@
+"""All that one decision leaves for the next. The pods, groups and shapes in use bound it.
+
+Losing it is safe: a new process only waits longer, or tries a group again sooner.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kuberay_provider.policy.demand.delay import History
+from kuberay_provider.policy.demand.settling import Settling
+from kuberay_provider.policy.demand.stalls import Stalls
+from kuberay_provider.policy.offers import Record
+from kuberay_provider.policy.removal.retirements import Retirement
+from kuberay_provider.policy.stand_ins import StandIns
+from kuberay_provider.policy.starts import Starts
+
+
+@dataclass(frozen=True)
+class Memory:
+    serving: frozenset[str] | None = None  # pods that took work; None before the first decision
+    starts: Mapping[str, Starts] = field(default_factory=dict)  # by group
+    offers: Mapping[str, Record] = field(default_factory=dict)  # by group
+    settling: Settling = field(default_factory=dict)
+    history: History = field(default_factory=dict)
+    stalls: Stalls = field(default_factory=dict)
+    spare_since: Mapping[str, float] = field(default_factory=dict)  # pending pods, not needed
+    retirements: Mapping[str, Retirement] = field(default_factory=dict)  # by replica
+    stand_ins: StandIns = field(default_factory=StandIns)

@@ -1,0 +1,151 @@
+"""What the cluster needs: the workers to launch, and for each that stays the reason."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import msgspec
+
+from kuberay_provider.objects.schedule import number_at
+from kuberay_provider.policy.demand import delay, stalls
+from kuberay_provider.policy.demand.values import Demand, Demands
+from kuberay_provider.policy.facts import GroupFacts, State
+from kuberay_provider.policy.limits.room import Room
+from kuberay_provider.policy.packing.bins import Kind, Source, Want
+from kuberay_provider.policy.packing.plans import plan_keeping, plan_launches
+from kuberay_provider.policy.packing.supply import Supply
+from kuberay_provider.policy.removal.candidates import Choice
+from kuberay_provider.policy.survey import Survey
+
+
+class Needs:
+    def __init__(
+        self, survey: Survey, choice: Choice, replace: list[Demand], keep: Sequence[Demand]
+    ) -> None:
+        """Both are the work on retiring workers: `replace` may launch, and `keep` only keeps."""
+        self._survey, self._leaving, facts = survey, choice.leaving, survey.facts
+        self.supply = supply = Supply(survey, choice.leaving, choice.due)
+        offers = {name: offer.free for name, offer in supply.offers.items()}
+        self.room = room = Room(facts, offers, choice.freed)
+        self.why: defaultdict[str, list[str]] = defaultdict(list)  # each group launches
+        self.headroom: set[str] = set()
+        self.short_of_headroom: set[str] = set()  # groups whose free replicas do not all run yet
+        self.unnamed_headroom: Counter[str] = Counter()
+
+        self.staying = Counter({name: group.owed for name, group in facts.groups.items()})
+        self.serving: Counter[str] = Counter()
+        for name, replicas in survey.replicas.items():
+            for replica in replicas:
+                if replica.name not in choice.leaving:
+                    self.staying[name] += len(replica.hosts)
+                    self.serving[name] += len(replica.hosts) - replica.states.count(State.PENDING)
+            self._launch(name, survey.floors[name] - self.staying[name], "minReplicas")
+        self.floor_launches = Counter(room.launched)
+
+        timer, stalled = survey.timer, survey.memory.stalls
+        lasted = delay.lasted(survey.history, survey.demands, facts.scale_up_delay, timer)
+        lasted = _with(stalls.with_stalls(lasted, stalled, timer), replace)
+        self.launching = self.plan = plan_launches(facts, supply, lasted, room)
+        for name, count in (room.launched - self.floor_launches).items():
+            self.why[name].append(f"demand needs {count} more worker(s)")
+
+        if facts.scale_up_delay or keep or (supply.running and self._leans_on_pods_to_come()):
+            everything = _with(stalls.with_stalls(survey.demands, stalled, timer), replace)
+            keeping = plan_keeping(facts, supply, everything, room, keep)
+            if facts.scale_up_delay or keeping.unplaced <= self.plan.unplaced:
+                self.plan = keeping
+        for group in facts.groups.values():
+            if replicas_wanted := number_at(group.settings.headroom, facts.now):
+                self._keep_headroom(group, replicas_wanted)
+
+    def _leans_on_pods_to_come(self) -> bool:
+        kinds = (kind for _, _, kind in self.plan.placements if kind)
+        return any(kind.source is not Source.RUNNING for kind in kinds)
+
+    def _launch(self, group: str, pods: int, needer: str) -> None:
+        if pods > 0 and (pods := min(pods, self.room.left(group))):
+            self.room.take(group, pods)
+            self.why[group].append(f"{needer} needs {pods} more worker(s)")
+
+    def _keep_headroom(self, group: GroupFacts, replicas: int) -> None:
+        name, hosts = group.name, group.spec.hosts
+        free = [
+            replica
+            for replica in self._survey.replicas[name]
+            if not (replica.busy or replica.name in self._leaving)
+            and self.plan.awaited.isdisjoint(replica.pods)
+        ]
+        free.sort(key=lambda each: (not each.serves, self.plan.reserved.isdisjoint(each.pods)))
+        missing = replicas * hosts
+        for replica in free:
+            if missing > 0:
+                missing -= len(replica.hosts)
+                self.headroom.update(replica.pods)
+        if missing > 0 or not self.headroom.isdisjoint(self._survey.starts[name].clocks):
+            self.short_of_headroom.add(name)
+        to_come = group.owed + self.room.pods(name) - self.plan.unnamed_awaited[name]
+        self.unnamed_headroom[name] = max(missing, 0)
+        if missing > to_come // hosts * hosts:
+            rounding = self.room.pods(name) - self.room.launched[name]
+            self._launch(name, rounding + missing - to_come // hosts * hosts, "headroom")
+
+    def groups_with_own_demand(self) -> set[str]:
+        """Those that grow for something which the GCS does not show as demand."""
+        kinds = (kind for places in self.places_of_work.values() for kind in places if kind)
+        return {*self.floor_launches, *self.short_of_headroom, *(kind.group for kind in kinds)}
+
+    def spare_owed(self, group: GroupFacts) -> int:
+        """Pods that the spec promises and that nothing needs."""
+        name, plan = group.name, self.plan
+        awaited = plan.unnamed_awaited[name] + self.unnamed_headroom[name]
+        return (
+            0
+            if self.room.launched[name]
+            else max(group.owed - max(plan.unnamed_reserved[name], awaited), 0)
+        )
+
+    def needer(self, pods: Collection[str]) -> str | None:
+        """What needs any of these pods."""
+        if not self.plan.awaited.isdisjoint(pods):
+            return "demand"
+        if not self.plan.reserved.isdisjoint(pods):
+            return "request_resources"
+        return None if self.headroom.isdisjoint(pods) else "headroom"
+
+    @cached_property
+    def failing_groups_in_use(self) -> set[str]:
+        """Those whose failing pods hold demand that no other group can."""
+        return {kind.group for _, _, kind in self.plan.placements if kind and kind.failed}
+
+    @cached_property
+    def groups_wanted(self) -> set[str]:
+        """Those that could hold some demand which runs nowhere yet."""
+        waiting = {
+            (demand.shape, demand.groups): Want(demand, 1)
+            for demand, _, kind in self.plan.placements
+            if kind is None or kind.source is not Source.RUNNING
+        }
+        offers = self.supply.offers.items()
+        return {name for name, bin in offers if any(w.room_in(bin) for w in waiting.values())}
+
+    @cached_property
+    def places_of_work(self) -> dict[str, list[Kind | None]]:
+        """By retiring replica, where its work would go."""
+        places = defaultdict(list)
+        for demand, _, kind in self.plan.placements:
+            if demand.origin == "replacement":
+                places[demand.owner].append(kind)
+        return places
+
+    @cached_property
+    def request_waits_in(self) -> set[str]:
+        """The groups whose pods `request_resources` waits for, and "" if it lacks room."""
+        return {
+            kind.group if kind else ""
+            for demand, _, kind in self.plan.placements
+            if demand.origin == "request_resources" and not (kind and kind.source is Source.RUNNING)
+        }
+
+
+def _with(demands: Demands, replacements: list[Demand]) -> Demands:
+    return msgspec.structs.replace(demands, replacements=replacements)

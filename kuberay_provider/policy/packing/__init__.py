@@ -1,0 +1,1 @@
+"""What fits where, and which workers to add. Counts are never expanded."""

@@ -1,0 +1,137 @@
+"""Workers as bins, demand as wants, and what one bin takes.
+
+A bin stands for `count` alike workers, and only that count ever changes. Workers that take
+something become a new bin.
+"""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from kuberay_provider.objects.ray_state import Resources, Shape
+from kuberay_provider.policy.demand.values import Demand
+
+# Every node has one of each of these, and reports it only once it is used.
+IMPLICIT = "node:__internal_implicit_resource_"
+SLACK = 1e-7  # ten tenths fill a CPU, as they do in a raylet
+
+
+class Source(Enum):
+    RUNNING = "running"
+    PENDING = "pending"  # a pod that has yet to join Ray
+    OWED = "owed"  # promised by the spec, and not yet created
+    LAUNCH = "launch"
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """What stays the same about a bin as it fills."""
+
+    group: str
+    source: Source
+    total: Resources  # what its use is scored against
+    labels: Mapping[str, str]
+    priority: int = 0
+    empty: bool = True
+    staying: bool = True
+    failed: bool = False  # it may never start
+
+
+@dataclass(slots=True, eq=False)
+class Bin:
+    kind: Kind
+    free: Resources
+    count: int = 1
+    pods: Sequence[str] = ()  # of a bin that has taken nothing; the first are used first
+    marks: frozenset[str] = frozenset()  # placement groups that want no second bundle here
+    asked: frozenset[str] = frozenset()  # the resources that it has given out
+    asked_gpu: bool = False
+    label_rank: int = 0  # how well it suits the first selector that it took
+    spent: bool = False  # its count is 0, and no undoing will raise it
+
+    def has(self, name: str) -> float:
+        amount = self.free.get(name)
+        return amount if amount is not None else float(name.startswith(IMPLICIT))
+
+    def times(self, count: int) -> "Bin":
+        return Bin(
+            self.kind, self.free, count, (), self.marks, self.asked, self.asked_gpu, self.label_rank
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Want:
+    demand: Demand
+    left: int
+    needs: Resources = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.needs = {name: amount for name, amount in self.demand.shape.resources if amount > 0}
+
+    def room_in(self, bin: Bin) -> int:
+        """How many of it one of the bin's workers could take."""
+        room = sys.maxsize
+        for name, amount in self.needs.items():
+            room = min(room, int(bin.has(name) / amount + SLACK))
+            if room <= 0:
+                return 0
+        demand, kind = self.demand, bin.kind
+        shape, only = demand.shape, demand.only
+        if (
+            (demand.groups and kind.group not in demand.groups)
+            or (only and not (kind.empty if only == "empty" else kind.staying))
+            or (only == "running" and kind.source is not Source.RUNNING)
+            or (shape.selectors and not label_rank(shape, kind.labels))
+        ):
+            return 0
+        if shape.apart:
+            return int(shape.apart not in bin.marks and shape.apart not in kind.labels)
+        return room
+
+
+def wants_of(demands: Sequence[Demand]) -> list[Want]:
+    """In Ray's order: the hardest to place first."""
+    return [Want(each, each.count) for each in sorted(demands, key=_hardness, reverse=True)]
+
+
+def _hardness(demand: Demand) -> tuple[object, ...]:
+    shape = demand.shape
+    return (
+        bool(shape.apart or shape.packed),
+        len(shape.selectors[0]) if shape.selectors else 0,
+        len(shape.resources),
+        sum(amount for _, amount in shape.resources),
+        shape.resources,
+    )
+
+
+def label_rank(shape: Shape, labels: Mapping[str, str]) -> int:
+    """0 if no selector holds, and higher for an earlier one."""
+    for place, selector in enumerate(shape.selectors):
+        if all((labels.get(each.key) in each.values) != each.negated for each in selector):
+            return len(shape.selectors) - place
+    return 0
+
+
+def after_taking(bin: Bin, want: Want, number: int) -> Bin:
+    free, shape = dict(bin.free), want.demand.shape
+    for name, amount in want.needs.items():
+        free[name] = max(bin.has(name) - amount * number, 0.0)
+    return Bin(
+        bin.kind,
+        free,
+        marks=bin.marks | {shape.apart} if shape.apart else bin.marks,
+        asked=bin.asked if bin.asked.issuperset(want.needs) else bin.asked.union(want.needs),
+        asked_gpu=bin.asked_gpu or any(name == "GPU" for name, _ in shape.resources),
+        label_rank=bin.label_rank or label_rank(shape, bin.kind.labels),
+    )
+
+
+class Fill(NamedTuple):
+    """What one worker of `before` takes, and what it is then."""
+
+    before: Bin
+    takes: Sequence[tuple[Want, int]]
+    after: Bin

@@ -1,0 +1,129 @@
+"""Places demand stage by stage: each stage gets what the earlier ones could not hold.
+
+A stage is a pool of workers that exist or will, or a market of groups that may launch. A small
+pool is packed exactly as Ray packs it. A large one is packed first fit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kuberay_provider.policy.demand.values import Demand
+from kuberay_provider.policy.limits.room import Room
+from kuberay_provider.policy.packing.best_first import Rank, best_first
+from kuberay_provider.policy.packing.bins import Bin, Fill, Kind, Want, after_taking, wants_of
+from kuberay_provider.policy.packing.cheapest import Prices
+from kuberay_provider.policy.packing.first_fit import Shelf
+
+EXACT_BINS = 100
+EXACT_PAIRS = 2000  # of a bin and a shape, over all that one packer places
+
+
+class Pool:
+    def __init__(self, bins: Iterable[Bin] = ()) -> None:
+        self.untouched, self.started = Shelf(bins), Shelf()
+
+    def unused(self) -> Iterator[tuple[Bin, Sequence[str]]]:
+        """Each bin that has workers left which took nothing, with their pods."""
+        bins = self.untouched.bins
+        return ((bin, bin.pods[len(bin.pods) - bin.count :]) for bin in bins if bin.count)
+
+
+@dataclass(frozen=True)
+class Market:
+    offers: Sequence[Bin]  # an empty worker of each group
+    into: Pool  # where launched workers wait for more
+
+
+class Placement(NamedTuple):
+    demand: Demand
+    number: int
+    kind: Kind | None  # None if nothing holds it
+
+
+class _Step(NamedTuple):
+    fill: Fill
+    times: int
+    launched: bool
+
+
+class Packer:
+    def __init__(
+        self, stages: Sequence[Pool | Market], room: Room, rank: Rank, prices: Prices | None = None
+    ) -> None:
+        self._stages, self._room, self._rank, self._prices = stages, room, rank, prices
+        self._exact_pairs = EXACT_PAIRS
+        self._steps: list[_Step] = []
+        self._tentative = False
+        self.placements: list[Placement] = []
+
+    def place(self, demands: Sequence[Demand], *, whole: bool = False) -> bool:
+        """Whether all of it was placed. With `whole`, nothing is unless all is."""
+        wants, self._steps, self._tentative = wants_of(demands), [], whole
+        for stage in self._stages:
+            if wants:
+                self._pack(stage, wants) if isinstance(stage, Pool) else self._launch(stage, wants)
+                wants = [want for want in wants if want.left]
+        if whole and wants:
+            self._undo()
+            self.refuse(demands)
+            return False
+        for fill, times, launched in self._steps:
+            fill.before.spent = not (launched or fill.before.count)
+            kind = fill.before.kind
+            self.placements += [Placement(want.demand, n * times, kind) for want, n in fill.takes]
+        self.placements += [Placement(want.demand, want.left, None) for want in wants]
+        return not wants
+
+    def refuse(self, demands: Sequence[Demand]) -> None:
+        self.placements += [Placement(demand, demand.count, None) for demand in demands]
+
+    def _pack(self, pool: Pool, wants: list[Want]) -> None:
+        size = len(pool.started.bins) + len(pool.untouched.bins)
+        if size <= EXACT_BINS and size * len(wants) <= self._exact_pairs:
+            self._exact_pairs -= size * len(wants)
+            bins = [bin for bin in (*pool.started.bins, *pool.untouched.bins) if bin.count]
+            for fill, times in best_first(bins, wants, self._rank, lambda bin: bin.count):
+                self._make(fill, times, pool)
+            return
+        for want in wants:
+            for shelf in (pool.started, pool.untouched):
+                for bin in shelf.candidates(want) if want.left else ():
+                    while bin.count and want.left and (room := want.room_in(bin)):
+                        number = min(room, want.left)
+                        fill = Fill(bin, [(want, number)], after_taking(bin, want, number))
+                        self._make(fill, min(bin.count, want.left // number), pool)
+                    if not want.left:
+                        break
+
+    def _launch(self, market: Market, wants: list[Want]) -> None:
+        def supply(bin: Bin) -> int:
+            return self._room.left(bin.kind.group)
+
+        offers = [bin for bin in market.offers if supply(bin)]
+        if self._prices and offers:
+            fills = self._prices.cheapest(offers, wants)
+        else:
+            fills = best_first(offers, wants, self._rank, supply, in_turn=True)
+        for fill, times in fills:
+            self._make(fill, times, market.into, launched=True)
+
+    def _make(self, fill: Fill, times: int, pool: Pool, *, launched: bool = False) -> None:
+        for want, number in fill.takes:
+            want.left -= number * times
+        if launched:
+            self._room.take(fill.before.kind.group, times)
+        else:
+            fill.before.count -= times
+            fill.before.spent = not (fill.before.count or self._tentative)
+        filled = fill.after.times(times)
+        pool.started.bins.append(filled)
+        self._steps.append(_Step(fill._replace(after=filled), times, launched))
+
+    def _undo(self) -> None:
+        for fill, times, launched in reversed(self._steps):
+            fill.after.count, fill.after.spent = 0, True
+            if launched:
+                self._room.take(fill.before.kind.group, -times)
+            else:
+                fill.before.count += times

@@ -1,0 +1,147 @@
+"""Two plans over the same workers: what to launch, and whom to keep.
+
+Launches follow Ray, which counts a pending pod as good as a running worker. Demand goes in turn to
+workers that run or are coming, to groups that are sound, to pods that are failing, and last to
+groups that are failing or backing off.
+
+A pending pod may never start. So to see who is needed, demand goes to running workers first.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from kuberay_provider.policy.demand.values import Demand, Demands
+from kuberay_provider.policy.facts import Facts
+from kuberay_provider.policy.limits.room import Room
+from kuberay_provider.policy.packing.best_first import rays_rank
+from kuberay_provider.policy.packing.bins import Bin, Source
+from kuberay_provider.policy.packing.cheapest import Prices
+from kuberay_provider.policy.packing.packer import Market, Packer, Placement, Pool
+from kuberay_provider.policy.packing.supply import Supply
+
+_Stages = Sequence[Pool | Market]
+
+
+@dataclass
+class Plan:
+    placements: list[Placement] = field(default_factory=list)
+    reserved: set[str] = field(default_factory=set)  # pods that `request_resources` needs
+    awaited: set[str] = field(default_factory=set)  # pods that other demand needs
+    # By group, the pods to come that have no name yet and that each of the two needs.
+    unnamed_reserved: Counter[str] = field(default_factory=Counter)
+    unnamed_awaited: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def unplaced(self) -> int:
+        return sum(
+            count
+            for demand, count, kind in self.placements
+            if kind is None and demand.origin != "replacement"
+        )
+
+
+def plan_launches(facts: Facts, supply: Supply, demands: Demands, room: Room) -> Plan:
+    """Takes what it launches from `room`."""
+    rank = rays_rank(facts.variables.prefers_cpu_nodes)
+    known = {name: g.settings.price for name, g in facts.groups.items()}
+    dearest = max((price for price in known.values() if price is not None), default=None)
+    prices = None
+    if dearest is not None:
+        filled = {name: dearest if price is None else price for name, price in known.items()}
+        prices = Prices(filled, room, rank)
+    tiers, last_resort = _tiers(facts, supply)
+
+    def stages(whole: bool) -> _Stages:
+        bins = list(supply.bins(room.launched, whole=whole))
+        sound = Pool(bin for bin in bins if not bin.kind.failed)
+        failing = Pool(bin for bin in bins if bin.kind.failed)
+        return [sound, *(Market(t, sound) for t in tiers), failing, Market(last_resort, failing)]
+
+    return _plan(stages, lambda chosen: Packer(chosen, room, rank, prices), demands, ())
+
+
+def plan_keeping(
+    facts: Facts, supply: Supply, demands: Demands, room: Room, also: Sequence[Demand]
+) -> Plan:
+    """`also` is demand that keeps workers, but gives way to all other."""
+    rank = rays_rank(facts.variables.prefers_cpu_nodes)
+
+    def stages(whole: bool) -> _Stages:
+        running, coming, failing = list[Bin](), list[Bin](), list[Bin]()
+        for bin in supply.bins(room.launched, whole=whole):
+            sound = running if bin.kind.source is Source.RUNNING else coming
+            (failing if bin.kind.failed else sound).append(bin)
+        return [Pool(running), Pool(coming), Pool(failing)]
+
+    return _plan(stages, lambda chosen: Packer(chosen, room, rank), demands, also)
+
+
+def _tiers(facts: Facts, supply: Supply) -> tuple[list[list[Bin]], list[Bin]]:
+    """The groups in the order in which they are offered demand."""
+    falling_back = any(offer.kind.failed for offer in supply.offers.values())
+    sound, failed_before, last_resort = [], [], []
+    for name, offer in supply.offers.items():
+        back_off = facts.groups[name].back_off
+        if offer.kind.failed or facts.groups[name].backs_off(facts.now):
+            last_resort.append(offer)
+        elif back_off and falling_back:
+            # A back-off is shorter than a timeout. Left to their priorities, two failing groups
+            # would hand the demand back and forth, and a third would never get it.
+            failed_before.append((back_off.until - back_off.length, name))
+        else:
+            sound.append(offer)
+    return [sound, *([supply.offers[name]] for _, name in sorted(failed_before))], last_resort
+
+
+def _plan(
+    stages: Callable[[bool], _Stages],
+    new_packer: Callable[[_Stages], Packer],
+    demands: Demands,
+    also: Sequence[Demand],
+) -> Plan:
+    plan = Plan()
+    if demands.requested:
+        packer = new_packer(chosen := stages(True))
+        packer.place(demands.requested)
+        plan.placements += packer.placements
+        plan.reserved, plan.unnamed_reserved = _used(chosen)
+    if demands.replacements or demands.gangs or demands.tasks or also:
+        packer = new_packer(chosen := stages(False))
+        packer.place(demands.replacements)
+        _place_gangs(packer, demands.gangs)
+        packer.place(demands.tasks)
+        packer.place(also)
+        plan.placements += packer.placements
+        plan.awaited, plan.unnamed_awaited = _used(chosen)
+    return plan
+
+
+def _place_gangs(packer: Packer, gangs: Iterable[list[Demand]]) -> None:
+    too_large = set()
+    for gang in sorted(gangs, key=_hardness, reverse=True):
+        size = tuple(
+            (d.shape.resources, d.shape.selectors, bool(d.shape.apart), d.count, d.only)
+            for d in gang
+        )
+        if size in too_large:
+            packer.refuse(gang)
+        elif not packer.place(gang, whole=True):
+            too_large.add(size)
+
+
+def _hardness(gang: list[Demand]) -> tuple[int, int]:
+    sizes = [(each.shape.packed or each.count, each.shape) for each in gang]
+    return sum(n for n, shape in sizes if shape.apart or shape.packed), sum(n for n, _ in sizes)
+
+
+def _used(stages: _Stages) -> tuple[set[str], Counter[str]]:
+    pods: set[str] = set()
+    unnamed: Counter[str] = Counter()
+    for pool in stages:
+        for bin in pool.untouched.bins if isinstance(pool, Pool) else ():
+            pods.update(bin.pods[: len(bin.pods) - bin.count])
+        for bin in pool.started.bins if isinstance(pool, Pool) else ():
+            if bin.kind.source in (Source.OWED, Source.LAUNCH):
+                unnamed[bin.kind.group] += bin.count
+    return pods, unnamed

@@ -1,0 +1,80 @@
+"""The workers that a plan may count on, and the groups that it may launch, as bins."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from kuberay_provider.policy.demand.settling import counts_as_empty
+from kuberay_provider.policy.facts import GroupFacts, State, Worker
+from kuberay_provider.policy.packing.bins import Bin, Kind, Source
+from kuberay_provider.policy.starts import is_blocked
+from kuberay_provider.policy.survey import Survey
+
+
+class Supply:
+    def __init__(self, survey: Survey, leaving: Collection[str], due: Collection[str]) -> None:
+        """Both are replicas: those that retire now, and those whose turn is yet to come."""
+        self._survey, facts = survey, survey.facts
+        self.offers = {name: self._offer(group) for name, group in facts.groups.items()}
+        self.running: list[tuple[Kind, Worker]] = []
+        self.coming: list[tuple[Kind, int, list[str]]] = []
+        for worker in filter(None, (facts.head, *facts.strays)):
+            if worker.serves and worker.nodes:
+                self.running.append((_kind_of(worker, 0, staying=False), worker))
+        for group in facts.groups.values():
+            self._add(group, leaving, due)
+        # Among equal workers the first are used first, so those that stay anyway come first.
+        self.running.sort(key=_use_order)
+
+    def bins(self, launches: Mapping[str, int], *, whole: bool) -> Iterator[Bin]:
+        """With `whole`, a running worker offers all that it has, and not only what is free."""
+        settling = self._survey.settling
+        for kind, worker in self.running:
+            node = worker.nodes[-1]
+            free = node.total if whole or counts_as_empty(settling, worker) else node.free
+            yield Bin(kind, free, 1, (worker.pod.name,))
+        for kind, count, pods in self.coming:
+            yield Bin(kind, self.offers[kind.group].free, count, pods)
+        yield from (self.offers[name].times(count) for name, count in launches.items() if count)
+
+    def _offer(self, group: GroupFacts) -> Bin:
+        offer = self._survey.offers[group.name].offer
+        # Scored on what the spec names, so that a learned extra does not outweigh `priority`.
+        total = {name: offer.resources[name] for name in group.resources}
+        failed = group.name in self._survey.failures
+        kind = Kind(group.name, Source.LAUNCH, total, offer.labels, group.priority, failed=failed)
+        return Bin(kind, offer.resources)
+
+    def _add(self, group: GroupFacts, leaving: Collection[str], due: Collection[str]) -> None:
+        pending: defaultdict[tuple[bool, bool], list[str]] = defaultdict(list)
+        for replica in self._survey.replicas[group.name]:
+            if replica.name in leaving:
+                continue
+            failed_pods = [host.pod.name for host in self._survey.failed_hosts(replica)]
+            for host in replica.hosts:
+                failed = host.pod.name in failed_pods
+                if host.state is State.PENDING:
+                    pending[failed, is_blocked(host.pod)].append(host.pod.name)
+                elif host.serves and host.nodes:
+                    kind = _kind_of(host, group.priority, replica.name not in due, failed)
+                    self.running.append((kind, host))
+        offer = self.offers[group.name].kind
+        for (failed, _), pods in sorted(pending.items()):
+            kind = replace(offer, source=Source.PENDING, failed=failed)
+            self.coming.append((kind, len(pods), pods))
+        if group.owed:
+            refused = group.back_off is not None and group.back_off.blocks_operator
+            failed = offer.failed or (refused and group.closed is not None)
+            self.coming.append((replace(offer, source=Source.OWED, failed=failed), group.owed, []))
+
+
+def _kind_of(worker: Worker, priority: int, staying: bool, failed: bool = False) -> Kind:
+    node, empty = worker.nodes[-1], worker.state is State.IDLE
+    group = worker.pod.group
+    return Kind(group, Source.RUNNING, node.total, node.labels, priority, empty, staying, failed)
+
+
+def _use_order(entry: tuple[Kind, Worker]) -> tuple[bool, str, float]:
+    kind, worker = entry
+    may_go = kind.empty and not worker.pod.keep
+    return may_go, worker.pod.replica or "", worker.nodes[-1].idle_for

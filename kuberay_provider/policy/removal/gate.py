@@ -1,0 +1,208 @@
+"""The only place that refuses a removal. Each refusal says why.
+
+`Admission` asks what is known before demand is placed: pins, pauses, the budget, actors that would
+never move. `Release` asks what is known after: who is needed, and whether a replacement is ready.
+The v1 sidecar, where Ray places the demand, asks `pinned`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from kuberay_provider.objects.pod import HEAD, KEEP_ANNOTATION, Pod
+from kuberay_provider.objects.raycluster import Group, RayCluster
+from kuberay_provider.policy.facts import Facts, GroupFacts, State
+from kuberay_provider.policy.needs import Needs
+from kuberay_provider.policy.packing.bins import Source
+from kuberay_provider.policy.removal import failed
+from kuberay_provider.policy.removal.candidates import Candidate, Rule
+from kuberay_provider.policy.replicas import Replica
+from kuberay_provider.policy.starts import NOT_JOINED, crash_loop
+from kuberay_provider.policy.survey import Survey
+from kuberay_provider.scaling.census import replicas_of, workers_by_group
+from kuberay_provider.scaling.explanation import Stay
+from kuberay_provider.scaling.values import GroupSettings
+
+HOLDERS_UNKNOWN = Stay("actor", "which actors it holds could not be read")
+REMOVED_GROUP = Stay("removed-group", "its group is no longer in the spec, so it cannot be named")
+_NEEDED = {
+    "demand": Stay("demand", "work that waits is about to use it"),
+    "request_resources": Stay("request_resources", "request_resources needs it"),
+    "headroom": Stay("headroom", "it is kept free as headroom"),
+}
+
+
+def pinned(pods: Iterable[Pod], group: Group, settings: GroupSettings, halted: bool) -> Stay | None:
+    """Why a replica may not be removed for any reason of ours."""
+    if halted or group.suspended:
+        return Stay("paused", "the group or the RayCluster is suspended")
+    if settings.scale_down_paused:
+        return Stay("paused", "scale-down is paused by an annotation")
+    if any(pod.keep for pod in pods):
+        return Stay("pinned", f"the annotation {KEEP_ANNOTATION} keeps it")
+    return None
+
+
+def protected(
+    live: Mapping[str, Pod],
+    cluster: RayCluster,
+    settings: Mapping[str, GroupSettings],
+    busy: set[str],
+) -> set[str]:
+    """For Ray's v1 autoscaler: pods that are pinned, not ours to name, or beside a busy host."""
+    names = {name for name, pod in live.items() if pod.kind == HEAD}
+    for name, pods in workers_by_group(live.values()).items():
+        if (group := cluster.groups.get(name)) is None:
+            names.update(pods)
+            continue
+        for hosts in replicas_of(pods.values(), group):
+            beside_busy = group.hosts > 1 and any(pod.name in busy for pod in hosts)
+            if beside_busy or pinned(hosts, group, settings[name], cluster.halted):
+                names.update(pod.name for pod in hosts)
+    return names
+
+
+def in_whole_numbers(loose: int, group: Group) -> int:
+    """Hosts with no replica label go `numOfHosts` at a time, or the operator would remake them."""
+    return loose - loose % group.hosts
+
+
+def pin_of(replica: Replica, facts: Facts) -> Stay | None:
+    group = replica.group
+    return pinned((host.pod for host in replica.hosts), group.spec, group.settings, facts.halted)
+
+
+class Admission:
+    """For one group."""
+
+    def __init__(self, group: GroupFacts, survey: Survey) -> None:
+        self._group, self._facts = group, survey.facts
+        self._budget = group.settings.disruption_budget.of(len(survey.replicas[group.name]))
+        self._retiring = 0
+
+    def refusal(self, candidate: Candidate) -> Stay | None:
+        replica, rule = candidate.replica, candidate.rule
+        if rule is not Rule.UNDER_WAY and (stay := self._refusal(candidate)):
+            return stay
+        self._retiring += rule is not Rule.IF_UNNEEDED and bool(replica.nodes)
+        return None
+
+    def _refusal(self, candidate: Candidate) -> Stay | None:
+        replica = candidate.replica
+        if stay := pin_of(replica, self._facts):
+            return stay
+        if not self._facts.writes_work and replica.nodes:
+            return Stay("writes-failing", "patches fail, so a drained worker could not be replaced")
+        if candidate.rule is Rule.IF_NOT_BUSY and replica.busy:
+            return Stay("busy", "another host of its replica is busy")
+        if candidate.rule is Rule.ONCE_REPLACED and replica.nodes:
+            if stay := self._held_by_actor(candidate):
+                return stay
+            if self._retiring >= self._budget:
+                return Stay("budget", f"the disruption-budget is {self._budget} replica(s) at once")
+        return None
+
+    def _held_by_actor(self, candidate: Candidate) -> Stay | None:
+        if not candidate.spares_actors or self._group.settings.drain_timeout is not None:
+            return None
+        for host in candidate.replica.hosts:
+            if host.state is State.BUSY and any(node.working for node in host.nodes):
+                if host.holders is None:
+                    return HOLDERS_UNKNOWN
+                for holder in host.holders:
+                    if not holder.moves:
+                        return Stay(
+                            "actor", f"{holder} would never move, and no drain-timeout is set"
+                        )
+        return None
+
+
+class Release:
+    """For one group."""
+
+    def __init__(self, group: GroupFacts, survey: Survey, needs: Needs) -> None:
+        self._group, self._survey, self._needs = group, survey, needs
+        self._floor = survey.floors[group.name]
+        self.gone: Counter[bool] = Counter()  # pods, by whether they had joined
+        self._one_is_going = any(
+            State.DRAINING in replica.states or replica.terminating
+            for replica in survey.replicas[group.name]
+        )
+
+    def refusal(self, candidate: Candidate, replaced: bool) -> Stay | None:
+        if candidate.rule is Rule.IF_UNNEEDED:
+            return self._needed(candidate)
+        if candidate.rule is Rule.ONCE_REPLACED and candidate.replica.nodes:
+            if not replaced and (stay := self._unreplaced(candidate)):
+                return stay
+            self._one_is_going = True
+        return None
+
+    def need_of(self, replica: Replica) -> Stay | None:
+        needs, name = self._needs, self._group.name
+        if needer := needs.needer(replica.pods):
+            return _NEEDED[needer]
+        joined = len(replica.hosts) - replica.states.count(State.PENDING)
+        if needs.staying[name] - self.gone.total() - len(replica.hosts) < self._floor or (
+            replica.serves and needs.serving[name] - self.gone[True] - joined < self._floor
+        ):
+            return Stay("minReplicas", f"minReplicas is {self._group.spec.min_replicas}")
+        return None
+
+    def keeps_failing_pods(self) -> bool:
+        """A place in a queue, or a pull that is under way, is worth keeping while demand waits."""
+        name, failure = self._group.name, self._survey.failures.get(self._group.name)
+        if failure is None:
+            return False
+        slow_and_wanted = bool(failure.slow) and name in self._needs.groups_wanted
+        return slow_and_wanted or name in self._needs.failing_groups_in_use
+
+    def awaits_more(self) -> bool:
+        name = self._group.name
+        return bool(self._needs.room.launched[name] or self._needs.unnamed_headroom[name])
+
+    def _needed(self, candidate: Candidate) -> Stay | None:
+        replica, name = candidate.replica, self._group.name
+        if candidate.cause == failed.CAUSE and self.keeps_failing_pods():
+            return _NEEDED["demand"]
+        if not self._survey.facts.understood and name in self._needs.groups_wanted:
+            return _NEEDED[
+                "demand"
+            ]  # Ray's scheduler may have launched it, for reasons of its own.
+        if stay := self.need_of(replica):
+            return stay
+        self.gone.update(state is not State.PENDING for state in replica.states)
+        return None
+
+    def _unreplaced(self, candidate: Candidate) -> Stay | None:
+        group, needs, name = self._group, self._needs, self._group.name
+        places = needs.places_of_work.get(candidate.replica.name, ())
+        work_has_a_place = all(kind and kind.source is Source.RUNNING for kind in places)
+        if work_has_a_place and not (
+            needs.serving[name] < self._floor
+            or needs.request_waits_in
+            or name in needs.short_of_headroom
+        ):
+            return None
+        starts = self._survey.starts[name]
+        coming = {kind.group for kind in places if kind and kind.source is not Source.RUNNING}
+        if coming or starts.clocks or group.owed or needs.room.launched[name]:
+            pods = (worker.pod for worker in group.workers if worker.state is State.PENDING)
+            waits = (pod.wait or NOT_JOINED for pod in pods)
+            wait = crash_loop(starts, group) or next(waits, group.missing)
+            return Stay("replacement", f"its replacement has yet to start{_in_brackets(wait)}")
+        if group.closed:
+            return Stay("replacement", f"no replacement can start: {group.closed.message}")
+        if needs.room.left(name):
+            waits_elsewhere = needs.request_waits_in - {""}
+            if work_has_a_place and not waits_elsewhere:
+                return None
+            return Stay("replacement", "its work has nowhere to go yet")
+        if name not in candidate.into:
+            return Stay("replacement", "there is no room for a replacement")
+        if self._one_is_going or group.named or group.ending:
+            return Stay("replacement", "there is no room for a replacement, so one goes at a time")
+        return None
+
+
+def _in_brackets(words: object) -> str:
+    return f" ({words})" if words else ""

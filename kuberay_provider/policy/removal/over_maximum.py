@@ -1,0 +1,27 @@
+"""Above a lowered maxReplicas the least busy replicas drain, with no replacement."""
+
+from collections.abc import Iterator
+
+from kuberay_provider.policy.facts import GroupFacts, State
+from kuberay_provider.policy.removal.candidates import Candidate, Rule
+from kuberay_provider.policy.replicas import Replica
+from kuberay_provider.policy.survey import Survey
+
+
+def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
+    excess = len(group.workers) - group.spec.clamp(group.spec.max_replicas) * group.spec.hosts
+    if excess <= 0:
+        return
+    why = f"maxReplicas is {group.spec.max_replicas}"
+    retiring = survey.memory.retirements
+
+    def order(replica: Replica) -> tuple[object, ...]:
+        going = State.DRAINING in replica.states or State.DEAD in replica.states
+        busy_hosts = replica.states.count(State.BUSY)
+        return not going, replica.name not in retiring, busy_hosts, replica.load, len(replica.nodes)
+
+    for replica in sorted(survey.replicas[group.name], key=order):
+        if excess > 0 and not replica.terminating:
+            if not any(host.pod.keep for host in replica.hosts):  # or another goes in its place
+                excess -= len(replica.hosts)
+            yield Candidate(replica, "over-maximum", why, Rule.AT_ONCE, replaced=False)

@@ -1,0 +1,16 @@
+"""The `drain` annotation on a pod."""
+
+from collections.abc import Iterator
+
+from kuberay_provider.objects.pod import DRAIN_ANNOTATION
+from kuberay_provider.policy.facts import GroupFacts
+from kuberay_provider.policy.removal.candidates import Candidate, Rule
+from kuberay_provider.policy.survey import Survey
+
+
+def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
+    asked = {worker.pod.name for worker in group.workers if worker.pod.drain}
+    for replica in survey.replicas[group.name] if asked else ():
+        if not asked.isdisjoint(replica.pods):
+            why = f"the annotation {DRAIN_ANNOTATION} asks for it"
+            yield Candidate(replica, "requested", why, Rule.ONCE_REPLACED, (group.name,))

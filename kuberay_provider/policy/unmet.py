@@ -1,0 +1,93 @@
+"""Says why demand waits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from kuberay_provider.objects.ray_state import Shape
+from kuberay_provider.policy.demand.values import Demand
+from kuberay_provider.policy.facts import GroupFacts, State
+from kuberay_provider.policy.needs import Needs
+from kuberay_provider.policy.packing.bins import Kind, Source, Want
+from kuberay_provider.policy.survey import Survey
+from kuberay_provider.scaling.explanation import Cause, UnmetDemand
+
+MOST_ROWS = 20
+_Why = tuple[Cause, str]
+
+
+class Waits(NamedTuple):
+    unmet: tuple[UnmetDemand, ...]
+    waiting: tuple[UnmetDemand, ...]
+    infeasible: tuple[Shape, ...]
+
+
+def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
+    """`paced` are the groups whose launches go out a few at a time."""
+    unplaced: Counter[Shape] = Counter()
+    placed: Counter[tuple[Shape, _Why]] = Counter()
+    groups: defaultdict[tuple[Shape, _Why], set[str]] = defaultdict(set)
+    for demand, count, kind in needs.plan.placements:
+        is_met = demand.origin == "request_resources" and kind and kind.source is Source.RUNNING
+        if demand.origin == "replacement" or is_met:
+            continue
+        shape = Shape(demand.shape.resources, demand.shape.selectors)
+        if kind is None:
+            unplaced[shape] += count
+        else:
+            key = shape, _why_not_yet(kind, survey, paced)
+            placed[key] += count
+            groups[key].add(kind.group)
+    shapes = dict(unplaced.most_common(MOST_ROWS))
+    unmet = [_unmet(shape, count, survey, needs) for shape, count in shapes.items()]
+    waiting = [
+        UnmetDemand(dict(shape.resources), count, *why, tuple(sorted(groups[shape, why])))
+        for (shape, why), count in placed.most_common(MOST_ROWS)
+    ]
+    for_good = ("no-group-fits", "at-maximum")
+    infeasible = [shape for shape, row in zip(shapes, unmet, strict=True) if row.cause in for_good]
+    return Waits(tuple(unmet), tuple(waiting), tuple(infeasible))
+
+
+def _why_not_yet(kind: Kind, survey: Survey, paced: Collection[str]) -> _Why:
+    if kind.source is Source.RUNNING:
+        return "placing", "it seems to fit on a running worker, and Ray has yet to place it"
+    if kind.failed and (failure := survey.failures.get(kind.group)):
+        return "cannot-start", f"group {kind.group}: {failure.wait}"
+    if kind.source is Source.LAUNCH and kind.group in paced:
+        return "paced", "upscalingMode or AUTOSCALER_MAX_CONCURRENT_LAUNCHES paces its workers"
+    return "starting", "workers are on their way"
+
+
+def _unmet(shape: Shape, count: int, survey: Survey, needs: Needs) -> UnmetDemand:
+    want, room, facts = Want(Demand(shape, 1, "task"), 1), needs.room, survey.facts
+    names = tuple(name for name, offer in needs.supply.offers.items() if want.room_in(offer))
+    row = UnmetDemand(dict(shape.resources), count, "no-group-fits", "", names)
+
+    def because(cause: Cause, message: str) -> UnmetDemand:
+        return msgspec.structs.replace(row, cause=cause, message=message)
+
+    if not names:
+        return because("no-group-fits", "no group's workers have these resources and labels")
+    if facts.scale_up_delay and not needs.launching.unplaced and any(map(room.left, names)):
+        return because(
+            "delayed", f"it has not yet lasted the scale-up-delay of {facts.scale_up_delay:g} s"
+        )
+    for name in names:
+        if closure := facts.groups[name].closed:
+            return because(closure.cause, f"group {name}: {closure.message}")
+    for name in names:
+        if not room.is_at_maximum(name) and (key := room.limit_reached(name)):
+            return because(
+                "at-limit", f"the cluster's limit of {key}={facts.limits[key]:g} is reached"
+            )
+    message = f"the whole request does not fit within the maxReplicas of {', '.join(names)}"
+    if leaving := sum(_leaving(facts.groups[name]) for name in names):
+        return because("leaving", f"{message}, until {leaving} draining or terminating pod(s) go")
+    return because("at-maximum", message)
+
+
+def _leaving(group: GroupFacts) -> int:
+    return len(group.lingering) + sum(worker.state is State.DRAINING for worker in group.workers)

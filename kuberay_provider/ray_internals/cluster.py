@@ -1,0 +1,38 @@
+"""The real Ray cluster, as a v2 pass uses it."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from kuberay_provider.objects.ray_state import Holder, RayState, TaskRun
+from kuberay_provider.ray_internals.gcs import TIMEOUT_S, Gcs
+from kuberay_provider.ray_internals.holds import Holds
+
+
+class RealRay:
+    def __init__(self, gcs: Gcs) -> None:
+        self._gcs, self._holds = gcs, Holds(gcs.address)
+
+    def state(self) -> RayState:
+        return self._gcs.poll().state
+
+    def start_times(self, node_ids: Collection[str]) -> Mapping[str, float]:
+        return self._gcs.start_times(node_ids)
+
+    def holders(self) -> Mapping[str, Sequence[Holder]] | None:
+        from kuberay_provider.ray_internals.holders import read_holders  # gRPC takes memory
+
+        return read_holders(self._gcs.address, TIMEOUT_S)
+
+    def recent_tasks(self, limit: int) -> Sequence[TaskRun]:
+        return ()
+
+    def drain_idle(self, node_id: str, message: str) -> bool:
+        return self._gcs.drain_idle(node_id, message)
+
+    def drain(self, node_id: str, message: str, deadline: float | None) -> bool:
+        return self._gcs.drain(node_id, message, deadline)
+
+    def stop_node(self, node_id: str) -> bool:
+        return self._gcs.stop_node(node_id)
+
+    def set_holds(self, node_ids: Collection[str], state: RayState) -> None:
+        self._holds.set_holds(node_ids, state)

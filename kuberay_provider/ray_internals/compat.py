@@ -1,0 +1,97 @@
+"""The one module that knows how Ray's versions differ, from 2.50 on.
+
+It asks what this Ray has, never which version it is, so that releases in between work too.
+"""
+
+import pkgutil
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import prometheus_client
+from ray._private import ray_constants
+
+_KUBERAY_PROVIDER = (
+    "ray.autoscaler.v2.instance_manager.cloud_providers.kuberay.cloud_provider:KubeRayProvider"
+)
+GUARDED_METRICS_SERVER = (
+    "ray._private.authentication.http_token_authentication:start_metrics_http_server"
+)
+
+# Private names that are first used long after start-up. Imports vouch for the others.
+NEEDED = (
+    "ray._raylet:InnerGcsClient.drain_node",
+    "ray._raylet:InnerGcsClient.drain_nodes",
+    "ray._raylet:InnerGcsClient.get_all_node_info",
+    "ray._raylet:InnerGcsClient.get_cluster_resource_state",
+    "ray._raylet:InnerGcsClient.get_cluster_status",
+    "ray._raylet:InnerGcsClient.report_autoscaling_state",
+)
+
+
+def find(name: str) -> Any:
+    """What `module:attribute` names, or None if this Ray lacks it."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return None
+
+
+def require(names: Iterable[str]) -> None:
+    if missing := [name.replace(":", ".") for name in names if find(name) is None]:
+        raise ImportError(f"there is no {', '.join(missing)}")
+
+
+@cache
+def can_resize_in_place() -> bool:
+    return find(f"{_KUBERAY_PROVIDER}.do_ippr_requests") is not None
+
+
+def can_end_idle_clusters() -> bool:
+    return find(f"{_KUBERAY_PROVIDER}._refresh_idle_termination_config") is not None
+
+
+def is_leader(client: Any) -> bool:
+    elections = getattr(ray_constants, "RAY_ENABLE_GCS_LEADER_ELECTION", False)
+    return not elections or bool(client.is_gcs_leader())
+
+
+def require_token() -> None:
+    """Raise if a token is needed and there is none. Ray's client would abort the process."""
+    setup = "ray._private.authentication.authentication_token_setup"
+    if ensure_token := find(f"{setup}:ensure_token_if_auth_enabled"):
+        ensure_token(create_token_if_missing=False)
+
+
+def is_authentication_error(error: BaseException) -> bool:
+    return isinstance(error, find("ray.exceptions:AuthenticationError") or ())
+
+
+def is_rays_error(error: BaseException) -> bool:
+    return isinstance(error, find("ray.exceptions:RayError"))
+
+
+def drain(client: Any, request: tuple[str, int, str, int], timeout: float) -> tuple[bool, str]:
+    """Whether the raylet agreed, and if not, why."""
+    try:
+        accepted, refusal = client.drain_node(*request, timeout=timeout)
+    except TypeError:  # It takes no time limit: the supervisor's is the only one.
+        accepted, refusal = client.drain_node(*request)
+    return accepted, refusal
+
+
+def log_dir(client: Any, head: Any, timeout: float) -> Path:
+    """Where the head, given as its GcsNodeInfo, keeps its logs."""
+    temp_dir = getattr(head, "temp_dir", "")
+    if not temp_dir:
+        namespace = ray_constants.KV_NAMESPACE_SESSION
+        stored = client.internal_kv_get(b"temp_dir", namespace, timeout=timeout)
+        temp_dir = stored.decode() if stored else "/tmp/ray"
+    return Path(temp_dir, ray_constants.SESSION_LATEST, "logs")
+
+
+def serve_metrics(host: str, port: int, registry: prometheus_client.CollectorRegistry) -> None:
+    """Serve as this Ray's own sidecar does: behind its token, if it has that."""
+    serve = find(GUARDED_METRICS_SERVER) or prometheus_client.start_http_server
+    serve(port=port, addr=host, registry=registry)

@@ -1,0 +1,189 @@
+"""Ray's GCS, as the sidecar uses it.
+
+Calls have a time limit. A dry run only reads, and nothing is written to a passive GCS.
+"""
+
+import logging
+import multiprocessing
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from ray._private import ray_constants
+from ray._private.services import get_node_ip_address
+from ray._raylet import GcsClient
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.core.generated import autoscaler_pb2
+from ray.core.generated.gcs_pb2 import GcsNodeInfo
+
+from kuberay_provider.ray_internals import compat
+from kuberay_provider.ray_internals.address import NotUp, knock
+from kuberay_provider.ray_internals.ray_status import RayStatus, serialized, version_in
+from kuberay_provider.ray_internals.state import Poll
+
+EXPLANATION_KEY = b"kuberay-provider/explanation"
+TIMEOUT_S = 15
+
+log = logging.getLogger(__name__)
+
+
+class Gcs:
+    def __init__(self, address: str, *, dry_run: bool = False) -> None:
+        """Raises NotUp if nothing listens at `address`, or if its head is still starting."""
+        self.address = address
+        self.client = _connect(address, TIMEOUT_S)
+        name = self.client.internal_kv_get(
+            b"session_name", ray_constants.KV_NAMESPACE_SESSION, TIMEOUT_S
+        )
+        if not name:
+            raise NotUp("the head is still starting")
+        self.session_name: str = name.decode()
+        # Called before the first pass and after each promotion, to write what names the leader.
+        self.on_active: Callable[[], None] = lambda: None
+        self._dry_run = dry_run
+        self._active: bool | None = None
+        self._explanation: bytes | None = None
+        self._start_times: dict[str, float] = {}
+        self._report_version: int | None = None
+
+    def runs_v2(self) -> bool:
+        return bool(is_autoscaler_v2(fetch_from_server=True, gcs_client=self.client))
+
+    def log_dir(self) -> Path:
+        """Raises NotUp until the head's raylet has registered."""
+        nodes = self.client.get_all_node_info(TIMEOUT_S, state_filter=GcsNodeInfo.ALIVE)
+        for node in nodes.values():
+            if node.is_head_node:
+                return compat.log_dir(self.client, node, TIMEOUT_S)
+        raise NotUp("the head is still starting")
+
+    def poll(self) -> Poll:
+        return Poll(self.client.get_cluster_resource_state(timeout_s=TIMEOUT_S))
+
+    def is_active(self) -> bool:
+        """False while the GCS is passive: another head is then in charge."""
+        active = compat.is_leader(self.client)
+        if active != self._active:
+            if not active:
+                log.warning("The GCS is passive: autoscaling pauses until this head is promoted.")
+            elif self._active is False:
+                log.info("The GCS was promoted: autoscaling resumes.")
+            if active and not self._dry_run:
+                self._explanation = self._report_version = None
+                self.on_active()
+            self._active = active
+        return active
+
+    def report(self, status: RayStatus, explanation: bytes) -> None:
+        """Publish what `ray status` and `kuberay-provider status` show."""
+        if not self._dry_run:
+            if self._report_version is None:
+                # The GCS drops a report with a lower version than its last, which may be Ray's.
+                self._report_version = version_in(self.client.get_cluster_status(TIMEOUT_S))
+            report = serialized(status, self._report_version)
+            self.client.report_autoscaling_state(report, timeout_s=TIMEOUT_S)
+            self.explain(explanation)
+
+    def explain(self, explanation: bytes) -> None:
+        """An empty explanation withdraws the last one."""
+        if explanation != self._explanation:
+            self.put(EXPLANATION_KEY, explanation)
+            self._explanation = explanation
+
+    def put(self, key: bytes, value: bytes) -> None:
+        if not self._dry_run:
+            self.client.internal_kv_put(key, value, True, timeout=TIMEOUT_S)
+
+    def drain_idle(self, node_id_hex: str, message: str) -> bool:
+        """Ask a node to stop if it is still idle. True if it agreed."""
+        reason = autoscaler_pb2.DRAIN_NODE_REASON_IDLE_TERMINATION
+        return self._drain(node_id_hex, reason, message, 0)
+
+    def drain(self, node_id_hex: str, message: str, deadline: float | None) -> bool:
+        """Stop new work from landing on a node, for good."""
+        reason = autoscaler_pb2.DRAIN_NODE_REASON_PREEMPTION
+        return self._drain(node_id_hex, reason, message, int(1000 * (deadline or 0)))
+
+    def _drain(self, node_id_hex: str, reason: int, message: str, deadline_ms: int) -> bool:
+        if self._dry_run:
+            return False
+        try:
+            request = node_id_hex, reason, message, deadline_ms
+            accepted, refusal = compat.drain(self.client, request, TIMEOUT_S)
+        except Exception as error:
+            log.warning("Could not drain Ray node %s: %s", node_id_hex, error)
+            return False
+        if not accepted:
+            log.info("Ray node %s stays: %s", node_id_hex, refusal)
+        return accepted
+
+    def stop_node(self, node_id_hex: str) -> bool:
+        """Stop a node whatever it runs. True if the GCS accepted."""
+        if self._dry_run:
+            return False
+        try:
+            return bool(self.client.drain_nodes([bytes.fromhex(node_id_hex)], TIMEOUT_S))
+        except Exception as error:
+            log.warning("Could not stop Ray node %s: %s", node_id_hex, error)
+            return False
+
+    def start_times(self, node_ids: Collection[str]) -> dict[str, float]:
+        """When these Ray nodes started, dead ones too. Those that the GCS forgot are left out."""
+        if any(node_id not in self._start_times for node_id in node_ids):
+            self._start_times = {
+                node.node_id.hex(): node.start_time_ms / 1000
+                for node in self.client.get_all_node_info(TIMEOUT_S).values()
+            }
+        return {id_: self._start_times[id_] for id_ in node_ids if id_ in self._start_times}
+
+
+def own_ip(towards: str | None = None) -> str:
+    return str(get_node_ip_address(towards) if towards else get_node_ip_address())
+
+
+def read_explanation(address: str, timeout: float) -> bytes | None:
+    """What the sidecar last explained: empty if nothing, None if the GCS did not answer in time."""
+    # In a process of its own, since Ray's client retries without limit, prints, and may exit.
+    fork = multiprocessing.get_context("fork")
+    reader, writer = fork.Pipe(duplex=False)
+    fetcher = fork.Process(target=_send_explanation, args=(address, timeout, writer))
+    fetcher.start()
+    writer.close()
+    try:
+        return reader.recv_bytes() if reader.poll(timeout) else None
+    except EOFError:
+        return None
+    finally:
+        reader.close()
+        fetcher.kill()
+        fetcher.join()
+
+
+def _send_explanation(address: str, timeout: float, writer: Connection) -> None:
+    with suppress(Exception), _muted():
+        writer.send_bytes(_connect(address, timeout).internal_kv_get(EXPLANATION_KEY) or b"")
+
+
+def _connect(address: str, timeout: float) -> Any:
+    knock(address, timeout)
+    compat.require_token()
+    with _muted():
+        return GcsClient(address=address)
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Ray's C++ client prints each failure that it also raises."""
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            for descriptor in saved:
+                os.dup2(nowhere.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)

@@ -1,0 +1,145 @@
+"""Ray's v1 autoscaler, made to ask before it removes a worker.
+
+Left alone, it stops the nodes that it thinks idle whatever they have started since, finds them by
+IP, and knows nothing of pauses or multi-host replicas.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from kuberay_provider.node_types import autoscaler_config
+from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.ray_state import RayNode, RayState
+from kuberay_provider.policy.removal.gate import in_whole_numbers, protected
+from kuberay_provider.ray_internals.v1 import StandardAutoscaler
+from kuberay_provider.scaler import Scaler
+from kuberay_provider.scaling.census import replicas_of
+from kuberay_provider.sidecar.nodes import RayNodes
+from kuberay_provider.sidecar.session import Session
+from kuberay_provider.view import View
+
+IDLE = "idle"  # the reason that Ray gives
+IN_USE_FOR_S = 3600  # "last used" this far ahead outlasts a slow iteration at any idle timeout
+
+log = logging.getLogger(__name__)
+
+
+class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
+    nodes_to_terminate: list[str]
+
+    def __init__(self, session: Session, scaler: Scaler, provider: Any, monitor: Any) -> None:
+        self._session, self._scaler, self._provider = session, scaler, provider
+        self._nodes = RayNodes(RayState(), {})
+        self._reasons: dict[str, str] = {}
+        super().__init__(
+            lambda: autoscaler_config(
+                self._view.cluster.document, self._view.shaped, fractions=True
+            ),
+            monitor.load_metrics,
+            session.gcs.client,
+            session.gcs.session_name,
+            update_interval_s=0,
+            event_summarizer=monitor.event_summarizer,
+            prom_metrics=monitor.prom_metrics,
+        )
+
+    @property
+    def _view(self) -> View:
+        view: View = self._provider.view
+        return view
+
+    def reset(self, errors_fatal: bool = False) -> None:
+        self.provider = self._provider  # or Ray would make one of its own
+        super().reset(errors_fatal=True)
+
+    def iterate(self, state: RayState) -> None:
+        """Like `update`, on the provider's current view, and errors come out uncounted."""
+        self._nodes = RayNodes(state, self._view.live)
+        self.load_metrics.ray_nodes_last_used_time_by_ip = self._last_used(time.time())
+        self._reasons.clear()
+        self.reset()
+        self._update()
+
+    def schedule_node_termination(
+        self, node_id: str, reason_opt: str, logger_method: Callable[[str], None]
+    ) -> None:
+        self._reasons[node_id] = reason_opt
+        self.nodes_to_terminate.append(node_id)
+
+    def terminate_scheduled_nodes(self) -> None:
+        reasons = {**self._reasons, **self._broken_replicas()}
+        held = self._protected(busy=self._view.live.keys() - reasons.keys())
+        self.nodes_to_terminate, going = [], list(self._going(reasons, held))
+        for hosts in going if going and self._may_drain() else ():
+            # One refusal keeps the whole replica, and spares its other hosts the question.
+            if all(self._drain(pod.name, reasons[pod.name]) for pod in hosts):
+                for pod in hosts:
+                    super().schedule_node_termination(pod.name, reasons[pod.name], log.info)
+        super().terminate_scheduled_nodes()
+
+    def _may_drain(self) -> bool:
+        """Not while patches fail: a drained worker could be neither removed nor replaced."""
+        if self._session.settings.dry_run:
+            return True
+        return self._view.writes_work and self._scaler.is_unchanged(try_a_write=True)
+
+    def drain_nodes_via_gcs(self, provider_node_ids_to_drain: list[str]) -> None:
+        """Those pods have been drained already, and agreed to it."""
+
+    def _going(self, reasons: Mapping[str, str], held: set[str]) -> Iterator[list[Pod]]:
+        for name, group in self._view.cluster.groups.items():
+            loose = []
+            for hosts in replicas_of(self._view.workers.get(name, {}).values(), group):
+                if any(pod.name in held or pod.name not in reasons for pod in hosts):
+                    continue
+                if not hosts[0].replica and reasons[hosts[0].name] == IDLE:
+                    loose.append(hosts)
+                else:
+                    yield hosts
+            yield from loose[: in_whole_numbers(len(loose), group)]
+
+    def _replicas(self) -> Iterator[list[Pod]]:
+        for name, group in self._view.cluster.groups.items():
+            yield from replicas_of(self._view.workers.get(name, {}).values(), group)
+
+    def _protected(self, busy: set[str]) -> set[str]:
+        return protected(self._view.live, self._view.cluster, self._view.steering.policies, busy)
+
+    def _drain(self, pod: str, reason: str) -> bool:
+        gcs = self._session.gcs
+        if pod in self._nodes.unsure:
+            return False
+        return self._session.settings.dry_run or all(
+            gcs.drain_idle(node.id, "idle") if reason == IDLE else gcs.stop_node(node.id)
+            for node in self._living(pod)
+        )
+
+    def _living(self, pod: str) -> tuple[RayNode, ...]:
+        return self._nodes.living.get(pod, ())
+
+    def _idle_times(self, hosts: list[Pod]) -> list[float]:
+        return [node.idle_for for pod in hosts for node in self._living(pod.name)]
+
+    def _broken_replicas(self) -> dict[str, str]:
+        """Why each host should go, in replicas that have a dead host and no busy one."""
+        dead = self._nodes.dead_workers(self._view.live, self._session.gcs.start_times)
+        return {
+            pod.name: "its Ray node died" if pod.name in dead else IDLE
+            for hosts in self._replicas()
+            if any(pod.name in dead for pod in hosts) and all(self._idle_times(hosts))
+            for pod in hosts
+        }
+
+    def _last_used(self, now: float) -> dict[str, float]:
+        """By IP. The hosts of a replica share a time, so Ray keeps whole ones for minReplicas."""
+        view, in_use = self._view, now + IN_USE_FOR_S
+        held = self._protected(busy=set())
+        by_ip = {pod.ip: in_use for name in held if (pod := view.live[name]).ip}
+        for hosts in self._replicas():
+            if idle_for := self._idle_times(hosts):
+                used = now - min(idle_for) if all(idle_for) else in_use
+                for ip in filter(None, (pod.ip for pod in hosts)):
+                    by_ip[ip] = max(used, by_ip.get(ip, used))
+        return by_ip

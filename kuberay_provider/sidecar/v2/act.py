@@ -1,0 +1,103 @@
+"""Carries out a decision: drains first, then one guarded patch.
+
+A pod is named in workersToDelete only once none of its Ray nodes can take work: each has agreed to
+stop, has been stopped, or has ended.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kuberay_provider.objects.ray_state import RayState
+from kuberay_provider.policy.decision import Decision, How, Removal
+from kuberay_provider.policy.facts import State
+from kuberay_provider.scaler import Scaler
+from kuberay_provider.scaling.values import Intent
+from kuberay_provider.sidecar.nodes import RayNodes
+from kuberay_provider.sidecar.v2.observe import state_of
+from kuberay_provider.sidecar.v2.ports import Ray
+from kuberay_provider.view import View
+
+# Drained workers wait for the write, so a long run of drains is split over passes.
+DRAIN_BUDGET_S = 1.0
+
+
+class Done(NamedTuple):
+    removals: list[Removal]  # those that went through
+    wrote: bool
+    unfinished: bool  # another pass should follow at once
+
+
+def act(decision: Decision, view: View, state: RayState, scaler: Scaler, ray: Ray) -> Done:
+    dry_run = scaler.settings.dry_run
+    if decision.needs_listing:
+        scaler.list_next()
+    if not dry_run and (decision.holds or state.holds):
+        ray.set_holds(decision.holds, state)
+    done, unfinished = list(decision.removals), False
+    if not dry_run:
+        done, unfinished = _drain_all(decision.removals, view, scaler, ray)
+    gone = [removal for removal in done if removal.how is not How.GRACEFUL]
+    gone = [removal for removal in gone if not any(pod.ending for pod in removal.hosts)]
+    scaler.give_up([pod for removal in gone for pod in removal.hosts])
+    for name, withdrawal in decision.withdrawals.items():
+        happens = withdrawal.missing_pods or any(each.hosts[0].group == name for each in gone)
+        if withdrawal.backs_off and happens and not dry_run:
+            scaler.back_off(view.cluster.groups[name], withdrawal.wait)
+    return Done(done, scaler.commit(_intent(decision, view, gone)), unfinished)
+
+
+def _drain_all(
+    removals: Sequence[Removal], view: View, scaler: Scaler, ray: Ray
+) -> tuple[list[Removal], bool]:
+    """Those that went through, and whether some are left for the next pass."""
+    if not removals:
+        return [], False
+    # A drain cannot be undone. So first see that we can still write, that no one has paused us
+    # meanwhile, and that no worker has joined or become busy.
+    before = RayNodes(ray.state(), view.snapshot.pods)
+    drains = any(pod.name in before.living for removal in removals for pod in removal.hosts)
+    if not scaler.is_unchanged(try_a_write=drains):
+        return [], True
+    done, stop_at = list[Removal](), time.monotonic() + DRAIN_BUDGET_S
+    for removal in removals:
+        if time.monotonic() > stop_at:
+            return done, True
+        if _drain(removal, before, ray):
+            done.append(removal)
+    return done, False
+
+
+def _drain(removal: Removal, nodes: RayNodes, ray: Ray) -> bool:
+    hosts = [nodes.living[pod.name] for pod in removal.hosts if pod.name in nodes.living]
+    living = [node for host in hosts for node in host]
+    message = f"Removed by the autoscaler: {removal.why}."
+    if any(pod.name in nodes.unsure for pod in removal.hosts):
+        return False
+    if removal.how is How.FORCE:
+        return all(ray.stop_node(node.id) for node in living)
+    if removal.how is How.GRACEFUL:
+        deadlines = (pod.deletion_deadline for pod in removal.hosts if pod.deletion_deadline)
+        deadline = min(deadlines, default=None)
+        return all(ray.drain(n.id, message, deadline) for n in living if n.status != "draining")
+    if any(state_of(host) is not State.IDLE for host in hosts):
+        return False
+    return all(ray.drain_idle(node.id, message) for node in living)
+
+
+def _intent(decision: Decision, view: View, gone: Sequence[Removal]) -> Intent:
+    reasons = {name: {launch.why: None} for name, launch in decision.launches.items()}
+    for removal in gone:
+        reasons.setdefault(removal.hosts[0].group, {})[removal.why] = None
+    withdrawn = {name: it for name, it in decision.withdrawals.items() if it.missing_pods}
+    for name, withdrawal in withdrawn.items():
+        reasons.setdefault(name, {})[str(withdrawal.wait)] = None
+    for name in decision.cancelled:
+        reasons.setdefault(name, {})["the pod that has gone needs no replacement"] = None
+    return Intent(
+        # A launch shows in `replicas` only on top of the pods that the spec promises already.
+        awaited={name: view.census[name].owed + it.pods for name, it in decision.launches.items()},
+        cancelled=decision.cancelled,
+        withdrawn=frozenset(withdrawn),
+        why={name: "; ".join(filter(None, texts)) for name, texts in reasons.items()},
+    )

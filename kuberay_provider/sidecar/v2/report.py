@@ -1,0 +1,155 @@
+"""Quotes a decision to `kuberay-provider status`, `ray status`, Ray's metrics and drivers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+import msgspec
+
+from kuberay_provider.objects.pod import Wait, WaitReason
+from kuberay_provider.objects.ray_state import Resources
+from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.policy.decision import How
+from kuberay_provider.policy.facts import State
+from kuberay_provider.ray_internals.channels import totals
+from kuberay_provider.ray_internals.gcs import Gcs
+from kuberay_provider.ray_internals.ray_status import RayStatus
+from kuberay_provider.scaling.events import Event
+from kuberay_provider.scaling.explanation import Explanation, Stay
+from kuberay_provider.scaling.shaping import backing_off
+from kuberay_provider.scaling.waiting import corrected
+from kuberay_provider.sidecar.reporting import Reporting
+from kuberay_provider.sidecar.v2.autoscaler import PassResult
+
+_PROGRESS = (WaitReason.STARTING, WaitReason.PULLING)
+
+
+class Reporter:
+    def __init__(self, gcs: Gcs, reporting: Reporting, emit: Callable[[Event], None]) -> None:
+        self._gcs, self._reporting, self._emit = gcs, reporting, emit
+        self._warned: set[str] = set()
+        self._retiring: set[str] = set()
+        self._pods: set[str] = set()
+
+    def __call__(self, result: PassResult) -> None:
+        explanation = explain(result)
+        self._gcs.report(_ray_status(result, explanation), msgspec.json.encode(explanation))
+        offers = {name: dict(each.resources) for name, each in result.view.types.items()}
+        coming = self._show_metrics(result, offers)
+        self._tell_of_resizing(result, offers, coming)
+        self._tell_of_retiring(result)
+        warnings = {*result.decision.warnings, *_what_waits(result, explanation)}
+        for message in sorted(warnings - self._warned):
+            self._emit(Event("notice", message, warning=message in result.decision.warnings))
+            self._reporting.tell_drivers(message, warning=True)
+        self._warned = warnings
+
+    def _show_metrics(self, result: PassResult, offers: Mapping[str, Resources]) -> Counter[str]:
+        """Returns the workers that run or are coming, by group."""
+        pending, active, leaving = Counter[str](), Counter({HEAD_GROUP: 1}), Counter[str]()
+        for name, group in result.facts.groups.items():
+            states = Counter(worker.state for worker in group.workers)
+            launch = result.decision.launches.get(name) if result.done.wrote else None
+            pending[name] = states[State.PENDING] + group.owed + (launch.pods if launch else 0)
+            active[name] = states[State.IDLE] + states[State.BUSY] + states[State.DRAINING]
+            leaving[name] = len(result.view.census[name].condemned)
+        self._reporting.ray_metrics.show(offers, pending, active, leaving)
+        before, self._pods = self._pods, set(result.view.live)
+        self._reporting.ray_metrics.count_stopped(len(before - self._pods))
+        return pending + active
+
+    def _tell_of_resizing(
+        self, result: PassResult, offers: Mapping[str, Resources], workers: Counter[str]
+    ) -> None:
+        """In the form of Ray's own messages, with the true cause."""
+        launches = result.decision.launches if result.done.wrote else {}
+        lines = [f"Adding {it.pods} node(s) of type {name}." for name, it in launches.items()]
+        gone = (removal for removal in result.done.removals if removal.how is not How.GRACEFUL)
+        causes = Counter(
+            (pod.group, "idle" if removal.cause == "idle" else removal.why)
+            for removal in gone
+            for pod in removal.hosts
+        )
+        for (name, why), count in causes.items():
+            lines.append(f"Removing {count} nodes of type {name} ({why}).")
+            workers[name] -= count
+        if lines:
+            size = totals(offers, +workers)
+            parts = [f"{int(size[name])} {name}s" for name in ("GPU", "TPU") if size.get(name)]
+            lines.append(", ".join([f"Resized to {int(size.get('CPU', 0))} CPUs", *parts]) + ".")
+        for line in lines:
+            self._reporting.tell_drivers(line)
+
+    def _tell_of_retiring(self, result: PassResult) -> None:
+        stays = result.decision.stays
+        retiring = {pod: stay for pod, stay in stays.items() if stay.cause == "draining"}
+        for pod in sorted(retiring.keys() - self._retiring):
+            self._say(f"Worker {pod} takes no new work, and {retiring[pod].message}.")
+        self._retiring = set(retiring)
+        for removal in result.done.removals:
+            if removal.how is How.FORCE:
+                pods = ", ".join(pod.name for pod in removal.hosts)
+                self._say(f"Stopped {pods} with its running work: {removal.why}.", warning=True)
+
+    def _say(self, message: str, *, warning: bool = False) -> None:
+        self._emit(Event("notice", message, warning=warning))
+        self._reporting.tell_drivers(message, warning=warning)
+
+
+def explain(result: PassResult) -> Explanation:
+    view, decision = result.view, result.decision
+    closed = {name: backing_off(back_off) for name, back_off in view.back_offs.items()}
+    pods: defaultdict[Stay, list[str]] = defaultdict(list)
+    for pod, stay in decision.stays.items():
+        pods[stay].append(pod)
+    return Explanation(
+        view.cluster.uid,
+        decision.unmet,
+        {**closed, **view.closed},
+        made_at=result.facts.now // 60 * 60,
+        waiting=decision.waiting,
+        stays=tuple((stay, tuple(names)) for stay, names in pods.items()),
+        waits=decision.waits,
+        endings=dict(view.endings),
+    )
+
+
+def true_waits(result: PassResult) -> dict[str, Counter[Wait]]:
+    told = result.decision.waits
+    return {name: corrected(waits, told.get(name, ())) for name, waits in result.view.waits.items()}
+
+
+def _ray_status(result: PassResult, explanation: Explanation) -> RayStatus:
+    pending, failures = [], []
+    for name, group in result.facts.groups.items():
+        true_wait = next((wait for wait, _ in explanation.waits.get(name, ())), None)
+        for worker in group.workers:
+            if worker.state is State.PENDING:
+                wait = true_wait or worker.pod.wait or "starting: Ray has not joined yet"
+                pending.append((worker.pod.name, name, str(wait)))
+        if group.missing and group.missing.message:
+            failures.append((f"{name} ({group.missing})", result.view.census[name].never_created))
+    for name, closure in explanation.closed.items():
+        if closure.cause == "backing-off":
+            failures.append((f"{name} ({closure.cause}: {closure.message})", 0))
+    failures += [
+        (f"{it.resources} ({it.cause}: {it.message})", it.count) for it in explanation.unmet
+    ]
+    owed = {name: group.owed for name, group in result.facts.groups.items() if group.owed}
+    return RayStatus(result.facts.now, pending, owed, failures, result.decision.infeasible)
+
+
+def _what_waits(result: PassResult, explanation: Explanation) -> Iterator[str]:
+    """Free of counts, so that a message repeats only when its cause is new."""
+    for name, waits in true_waits(result).items():
+        first = {wait.reason: wait for wait in reversed(waits)}
+        for reason, wait in first.items():
+            if reason not in _PROGRESS and (wait.message or reason is WaitReason.GATED):
+                yield f"Workers of group {name} are waiting ({wait})."
+    for unmet in explanation.unmet:
+        if unmet.cause == "no-group-fits":
+            yield (
+                f"No available node types can fulfill resource requests {unmet.resources}: "
+                f"{unmet.message}. Add suitable node types to this cluster to resolve this issue."
+            )
+        elif unmet.cause != "delayed":
+            yield f"Requests for {unmet.resources} are waiting: {unmet.message}."
