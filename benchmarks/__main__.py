@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import jobs, overshoot, passes, plot, provider, reaction, report, scale
+from benchmarks import bill, jobs, overshoot, passes, plot, provider, reaction, report, scale
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 
@@ -14,6 +14,7 @@ SECTIONS = {
     "reaction": reaction.measure,
     "job": jobs.measure_job,
     "spot": jobs.measure_spot,
+    "bill": bill.measure,
     "overshoot": overshoot.measure,
     "provider": provider.measure,
     "passes": passes.measure,

@@ -1,0 +1,39 @@
+"""A driver that submits a workload's tasks on time, and reports when each began and ended."""
+
+import json
+import time
+from pathlib import Path
+
+import ray
+
+from benchmarks.probes import arguments, report
+
+
+@ray.remote(max_retries=-1)
+def work(seconds: float) -> tuple[float, float]:
+    began = time.time()
+    time.sleep(seconds)
+    return began, time.time()
+
+
+def main(tasks_file: str, go_file: str) -> None:
+    ray.init()
+    print("connected")
+    while not Path(go_file).exists():
+        time.sleep(0.02)
+    origin, results = time.time(), []
+    for start, duration, resources, spread in json.loads(Path(tasks_file).read_text()):
+        options = {
+            "num_cpus": resources.pop("CPU", 0),
+            "num_gpus": resources.pop("GPU", 0),
+            "memory": resources.pop("memory", None),
+            "scheduling_strategy": "SPREAD" if spread else "DEFAULT",
+        }
+        time.sleep(max(origin + start - time.time(), 0))
+        results.append(work.options(**options, resources=resources).remote(duration))
+    report(origin=origin, runs=ray.get(results))
+    time.sleep(24 * 3600)  # The job outlives its tasks, as in the model.
+
+
+if __name__ == "__main__":
+    main(**arguments())

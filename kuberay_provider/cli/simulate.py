@@ -1,0 +1,118 @@
+"""`kuberay-provider simulate`: what a workload would cost under Ray's sidecar and under ours."""
+
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import click
+
+from kuberay_provider.cli.options import cluster_options, file_option, warn
+from kuberay_provider.cli.output import echo_json, echo_text, output_option
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.settings import seconds
+
+if TYPE_CHECKING:
+    from kuberay_provider.simulation import Run, Scenario
+
+_LONGEST_START_S = 24 * 3600
+
+
+def _start_time(_: click.Context, __: click.Parameter, value: str) -> float:
+    try:
+        if (number := seconds(value)) <= _LONGEST_START_S:
+            return number
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{value!r:.60} is not a duration up to a day, such as 90 or 3m.")
+
+
+@click.command("simulate")
+@file_option
+@click.option("--workload", metavar="FILE|-", help="A CSV file with a task in each row.")
+@click.option("--example", is_flag=True, help="Use a built-in example for -f and --workload.")
+@click.option(
+    "--start-time",
+    metavar="S",
+    default="60",
+    show_default=True,
+    callback=_start_time,
+    help="How long a pod takes from its creation until it joins Ray.",
+)
+@click.option("--capacity", metavar="FILE", help="A CSV file of how many pods each group can run.")
+@click.option("--plot", metavar="FILE", help="Draw demand and workers to a .png, .svg or .pdf.")
+@click.option("--only", type=click.Choice(["ray", "provider"]), help="Run one sidecar only.")
+@cluster_options
+@output_option
+def command(
+    file: str | None,
+    workload: str | None,
+    example: bool,
+    start_time: float,
+    capacity: str | None,
+    plot: str | None,
+    only: str | None,
+    cluster_name: str | None,
+    namespace: str | None,
+    output: str,
+) -> None:
+    """Compare the cost of a workload under Ray's sidecar and ours.
+
+    It needs no cluster. A workload has the columns start and duration, in seconds, and one for
+    each resource; `record` makes one. A capacity file has the columns start, group and pods.
+
+    The limits are 200,000 tasks, 60 days and 1,000 workers at once.
+    """
+    if not example and not (file and workload):
+        raise click.UsageError("Pass -f and --workload, or --example.")
+    if [file, workload, capacity].count("-") > 1:
+        raise click.UsageError("Only one file can be standard input.")
+    if plot is not None:
+        if find_spec("matplotlib") is None:
+            raise ProviderError("--plot needs matplotlib: pip install 'kuberay-provider[plot]'")
+        from kuberay_provider.simulation.plot import check_target, draw
+
+        check_target(plot)
+
+    from kuberay_provider.simulation import SIDECARS, load_scenario
+    from kuberay_provider.simulation.example import CLUSTER_FILE, example_workload
+    from kuberay_provider.simulation.results import floor_cost
+    from kuberay_provider.simulation.text import describe
+
+    scenario = load_scenario(
+        file or CLUSTER_FILE,
+        workload or example_workload(),
+        capacity,
+        start_time,
+        cluster_name=cluster_name,
+        namespace=namespace,
+    )
+    scenario.check()
+    for warning in scenario.warnings():
+        warn(warning)
+    runs = {sidecar: _run(scenario, sidecar) for sidecar in ([only] if only else SIDECARS)}
+    if output == "json":
+        summaries = {sidecar: run.summary() for sidecar, run in runs.items()}
+        tasks = len(scenario.workload.tasks)
+        echo_json({"runs": summaries, "floor": floor_cost(scenario), "tasks": tasks})
+    else:
+        echo_text(describe(scenario, runs))
+    if plot is not None:
+        draw(scenario, runs, plot)
+
+
+def _run(scenario: "Scenario", sidecar: str) -> "Run":
+    from kuberay_provider.simulation import simulate
+    from kuberay_provider.simulation.text import LABELS
+
+    if sys.stderr.isatty():
+        label, length = LABELS[sidecar].ljust(16), len(scenario.workload.tasks)
+        with click.progressbar(length=length, label=label, file=sys.stderr) as bar:
+            run = simulate(scenario, sidecar, on_progress=lambda done: bar.update(done - bar.pos))
+    else:
+        run = simulate(scenario, sidecar)
+    if run.unfinished_tasks:
+        warn(
+            f"under {LABELS[sidecar]}, {run.unfinished_tasks:,} task(s) got no worker for a day "
+            "and were given up: look at the capacity file, and at pause and limit annotations"
+        )
+    return run

@@ -1,0 +1,163 @@
+"""The GCS's history of tasks and actors. It is only read.
+
+Two things about `GetTaskEvents` shape this file. Each call copies every event that the GCS holds,
+whatever the limit, so a busy cluster is asked seldom. And it answers with finished tasks first,
+newest first, so a limit hides the running ones unless they are asked for apart.
+"""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import grpc
+from ray._private.gcs_utils import create_gcs_channel
+from ray.core.generated import gcs_service_pb2, gcs_service_pb2_grpc
+from ray.core.generated.common_pb2 import TaskStatus
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.objects.ray_state import Resources, TaskRun
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT_S = 60.0
+_PATIENCE_S = 0.1  # how long a pass waits for an answer
+_GCS_SHARE = 0.02  # of the time, at most, goes to answering us
+_NO_ACTOR = b"\xff" * 16
+_CREATION_TASK_PREFIX = b"\xff" * 8
+_NOT_RUNNING = ("FINISHED", "FAILED", "PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT")
+# In a placement group, `CPU` is `CPU_group_<id>`, and also `CPU_group_<bundle>_<id>`.
+_IN_GROUP = re.compile(r"_group_([0-9]+_)?[0-9a-f]{36}$")
+# These choose a node, and take nothing of it.
+_MARKER = re.compile(r"bundle$|node:|accelerator_type:")
+
+
+class History(NamedTuple):
+    runs: Sequence[TaskRun]  # tasks and actors
+    waiting: int  # those that have not started, or never did
+    dropped: int  # tasks that the GCS no longer has
+    has_events: bool  # False if task events are off, or no driver has ever run
+
+
+class TaskEvents:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = create_gcs_channel(address)
+        self._tasks = gcs_service_pb2_grpc.TaskInfoGcsServiceStub(self._channel)
+        self._recent: Sequence[TaskRun] = ()
+        self._next_read_at = 0.0
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def recent(self, limit: int) -> Sequence[TaskRun]:
+        """The latest tasks to start or finish, in order of start. It never raises or waits long.
+
+        While the GCS is slow to answer, or was asked a moment ago, this is its last answer.
+        """
+        if time.monotonic() >= self._next_read_at:
+            self._next_read_at = float("inf")
+            reader = threading.Thread(target=self._read_recent, args=(limit,), daemon=True)
+            reader.start()
+            reader.join(_PATIENCE_S)
+        return self._recent
+
+    def history(self) -> History:
+        try:
+            reply = self._ask()
+            tasks = [_task_run(event) for event in reply.events_by_task]
+            stub = gcs_service_pb2_grpc.ActorInfoGcsServiceStub(self._channel)
+            request = gcs_service_pb2.GetAllActorInfoRequest(show_dead_jobs=True)
+            actors = stub.GetAllActorInfo(request, timeout=TIMEOUT_S).actor_table_data
+            runs = tasks + [self._actor_run(actor) for actor in actors]
+        except grpc.RpcError as error:
+            raise ProviderError(self._explain(error)) from None
+        started = [run for run in runs if run]
+        dropped, stored = reply.num_status_task_events_dropped, reply.num_total_stored
+        return History(started, len(runs) - len(started), dropped, stored > 0)
+
+    def _read_recent(self, limit: int) -> None:
+        began = time.monotonic()
+        try:
+            reply = self._ask(limit)
+            runs = _by_id(reply.events_by_task)
+            if reply.num_truncated:
+                # Each kind gets half, or more if the other has no use for it.
+                running = _by_id(self._ask(limit // 2, but=_NOT_RUNNING).events_by_task)
+                others = [run for run in runs.values() if run.id not in running]
+                runs = running | {run.id: run for run in others[: limit - len(running)]}
+            self._recent = sorted(runs.values(), key=lambda run: run.started_at)
+        except grpc.RpcError as error:
+            logger.warning("Task durations are not learned for now: %s", self._explain(error))
+        finally:
+            self._next_read_at = began + min((time.monotonic() - began) / _GCS_SHARE, 300.0)
+
+    def _ask(self, limit: int | None = None, but: Iterable[str] = ()) -> Any:
+        """For plain tasks, except those in the states `but`. Actors' calls take no resources."""
+        filters = {
+            "exclude_driver": True,
+            "actor_filters": [{"predicate": "EQUAL", "actor_id": _NO_ACTOR}],
+            "state_filters": [{"predicate": "NOT_EQUAL", "state": state} for state in but],
+        }
+        request = gcs_service_pb2.GetTaskEventsRequest(limit=limit, filters=filters)
+        return self._tasks.GetTaskEvents(request, timeout=TIMEOUT_S)
+
+    def _actor_run(self, actor: Any) -> TaskRun | None:
+        if not actor.start_time:
+            return None
+        submitted_at = started_at = actor.start_time / 1000
+        if resources := _plain(actor.required_resources):
+            # A query by id is cheap. The actor's own start leaves out its constructor.
+            by_id = {"predicate": "EQUAL", "task_id": _CREATION_TASK_PREFIX + actor.actor_id}
+            request = gcs_service_pb2.GetTaskEventsRequest(filters={"task_filters": [by_id]})
+            for event in self._tasks.GetTaskEvents(request, timeout=TIMEOUT_S).events_by_task:
+                submitted_at = min(submitted_at, _submitted_at(event) or submitted_at)
+                started_at = min(started_at, _time_of(event, "RUNNING") or started_at)
+        ended_at = actor.end_time / 1000 if actor.state == actor.DEAD else None
+        ids = actor.actor_id.hex(), actor.node_id.hex()
+        return TaskRun(*ids, actor.class_name, resources, submitted_at, started_at, ended_at)
+
+    def _explain(self, error: Any) -> str:
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+            fix = "set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token"
+            return f"the GCS at {self._address} wants a token, or another one: {fix}"
+        fix = "check that this is the GCS's port, and that RAY_USE_TLS is as on the head"
+        return f"the GCS at {self._address} did not answer ({error.code().name}): {fix}"
+
+
+def _by_id(events: Iterable[Any]) -> dict[str, TaskRun]:
+    return {run.id: run for run in map(_task_run, events) if run}
+
+
+def _task_run(event: Any) -> TaskRun | None:
+    # Its owner gives these times, so that they are all by one clock.
+    started_at = _time_of(event, "SUBMITTED_TO_WORKER", "RUNNING")
+    if started_at is None:
+        return None
+    return TaskRun(
+        id=f"{event.task_id.hex()}-{event.attempt_number}",
+        node_id=event.state_updates.node_id.hex(),
+        name=event.task_info.name,
+        resources=_plain(event.task_info.required_resources),
+        submitted_at=_submitted_at(event) or started_at,
+        started_at=started_at,
+        ended_at=_time_of(event, "FINISHED", "FAILED"),
+    )
+
+
+def _submitted_at(event: Any) -> float | None:
+    """A task is demand only once its arguments are ready."""
+    return _time_of(event, "PENDING_NODE_ASSIGNMENT", "PENDING_ARGS_AVAIL")
+
+
+def _time_of(event: Any, *states: str) -> float | None:
+    """When it reached the first of these states that it has."""
+    times = event.state_updates.state_ts_ns
+    return next((times[n] / 1e9 for n in map(TaskStatus.Value, states) if n in times), None)
+
+
+def _plain(resources: Mapping[str, float]) -> Resources:
+    named = {_IN_GROUP.sub("", name): amount for name, amount in resources.items() if amount}
+    return {name: amount for name, amount in named.items() if not _MARKER.match(name)}

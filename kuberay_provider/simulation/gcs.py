@@ -1,0 +1,145 @@
+"""What a real GCS would show of the raylets, and as late. It is our sidecar's `Ray`.
+
+Once a second the GCS asks all raylets for their status, their free resources and what waits, and
+it shows those answers until the next. Only a node's joining and its death show at once. Task
+events are a second late.
+"""
+
+import random
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from kuberay_provider.objects.ray_state import Counted, Holder, RayNode, RayState, TaskRun
+from kuberay_provider.simulation.clock import EPOCH, Clock
+from kuberay_provider.simulation.raylets import Attempt, Node, Raylets
+
+REPORT_INTERVAL_S = 1.0
+EVENT_DELAY_S = 1.0
+HOLD_DELAY_S = 2.5
+
+
+class Gcs:
+    def __init__(self, clock: Clock, chance: random.Random) -> None:
+        self._clock = clock
+        self.raylets = Raylets(clock, self, chance)
+        # True for a change that the sidecar's polling looks for: demand, or a node's status.
+        self.on_change: Callable[[bool], None] = lambda wakes: None
+        self._waiting: tuple[Counted, ...] = ()
+        self._nodes: dict[str, Node] = {}
+        self._shown: dict[Node, RayNode] = {}
+        self._idle_since: dict[Node, float] = {}  # as shown
+        self._changed: dict[Node, None] = {}  # since the last report
+        self._report_is_due = False
+        self._holds = self._wanted_holds = frozenset[str]()
+        self._runs: list[TaskRun] = []  # by the attempt's number
+        self._unreported: deque[tuple[float, Attempt, bool]] = deque()
+
+    def node_changed(self, node: Node) -> None:
+        if node.dead or node not in self._shown:
+            self._nodes[node.id] = node
+            self._show(node)
+        else:
+            self._changed[node] = None
+            self.queue_changed()
+
+    def queue_changed(self) -> None:
+        if not self._report_is_due:
+            self._report_is_due = True
+            reports = self._clock.now // REPORT_INTERVAL_S + 1
+            self._clock.at(reports * REPORT_INTERVAL_S, self._take_reports)
+
+    def task_changed(self, attempt: Attempt, ended: bool) -> None:
+        self._unreported.append((self._clock.now, attempt, ended))
+        self._clock.after(EVENT_DELAY_S, self.on_change, False)
+
+    def forget(self, pod: str) -> None:
+        """A real GCS lists a dead node for longer, but without its pod that tells nothing."""
+        for node in [node for node in self._shown if node.pod == pod]:
+            del self._shown[node], self._nodes[node.id], self._idle_since[node]
+
+    def state(self) -> RayState:
+        now, since = self._clock.now, self._idle_since
+        nodes = [
+            replace(shown, idle_for=now - since[node]) if shown.status == "idle" else shown
+            for node, shown in self._shown.items()
+        ]
+        return RayState(tuple(nodes), self._waiting, holds=self._holds)
+
+    def start_times(self, node_ids: Collection[str]) -> Mapping[str, float]:
+        return {id_: self._nodes[id_].started_at for id_ in node_ids if id_ in self._nodes}
+
+    def holders(self) -> Mapping[str, Sequence[Holder]] | None:
+        return {}  # A workload has only tasks.
+
+    def recent_tasks(self, limit: int) -> Sequence[TaskRun]:
+        runs, unreported = self._runs, self._unreported
+        while unreported and unreported[0][0] + EVENT_DELAY_S <= self._clock.now:
+            time, attempt, ended = unreported.popleft()
+            if ended:
+                runs[attempt.number] = replace(runs[attempt.number], ended_at=time)
+            else:
+                task, node_id = attempt.task, attempt.node.id
+                resources, submitted_at = dict(task.shape.resources), EPOCH + task.start
+                runs.append(TaskRun(str(len(runs)), node_id, "task", resources, submitted_at, time))
+        return runs[max(len(runs) - limit, 0) :]
+
+    def drain_idle(self, node_id: str, message: str) -> bool:
+        node = self._living(node_id)
+        return not (node and (node.running or node.held)) and self.stop_node(node_id)
+
+    def drain(self, node_id: str, message: str, deadline: float | None) -> bool:
+        if node := self._living(node_id):
+            self.raylets.drain(node)
+        return True
+
+    def stop_node(self, node_id: str) -> bool:
+        if node := self._living(node_id):
+            self.raylets.kill(node)
+        return True
+
+    def set_holds(self, node_ids: Collection[str], state: RayState) -> None:
+        if (wanted := frozenset(node_ids)) != self._wanted_holds:
+            self._wanted_holds = wanted
+            self._clock.after(HOLD_DELAY_S, self._change_holds, wanted)
+
+    def _change_holds(self, wanted: frozenset[str]) -> None:
+        changed, self._holds = sorted(wanted ^ self._holds), wanted
+        for node in filter(None, map(self._living, changed)):
+            # A hold is a placement group, which cannot land on a node that already drains.
+            held = node.id in wanted and not node.draining
+            if held != node.held:
+                self.raylets.hold(node, held)
+        self.on_change(True)
+
+    def _living(self, node_id: str) -> Node | None:
+        node = self._nodes.get(node_id)
+        return None if node is None or node.dead else node
+
+    def _take_reports(self) -> None:
+        changed, self._changed, self._report_is_due = self._changed, {}, False
+        for node in changed:
+            if not node.dead:
+                self._show(node)
+        queues = sorted(self.raylets.queues.items(), key=lambda item: item[0].resources)
+        waiting = tuple(Counted(shape, len(queue)) for shape, queue in queues)
+        if waiting != self._waiting:
+            self._waiting = waiting
+            self.on_change(True)
+
+    def _show(self, node: Node) -> None:
+        before = self._shown.get(node)
+        self._idle_since[node] = node.idle_since
+        self._shown[node] = RayNode(
+            node.id,
+            node.pod,
+            node.status,
+            before.total if before else dict(node.resources),
+            {} if node.dead else node.room.free(),
+            before.labels if before else {**node.labels, "ray.io/node-id": node.id},
+            ip=node.ip,
+            working=bool(node.running),
+            held=node.held,
+        )
+        self.on_change(before is None or before.status != node.status)

@@ -1,0 +1,78 @@
+"""Demand, workers and waiting tasks over time. It needs matplotlib, from the `plot` extra."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.simulation.results import Run, floor_by_resource
+from kuberay_provider.simulation.scenario import Scenario
+from kuberay_provider.simulation.text import LABELS
+
+_STEPS = 400
+_COLORS = {"ray": "tab:orange", "provider": "tab:blue"}
+_UNITS = ((3 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (600, 60, "minutes"))
+
+
+def check_target(file: str) -> None:
+    """So that a long run is not made for a plot that cannot be saved."""
+    path = Path(file)
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ProviderError(f"{file}: not the name of an image: end it in .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise ProviderError(f"{file}: its folder does not exist: make it first")
+
+
+def draw(scenario: Scenario, runs: Mapping[str, Run], file: str) -> None:
+    tasks, costs = scenario.workload.tasks, floor_by_resource(scenario)
+    resource = max(costs, key=lambda name: costs[name], default="CPU")
+    end = max(
+        1.0,
+        *(task.start + task.duration for task in tasks),
+        *(pod.end for run in runs.values() for pod in run.lifetimes),
+    )
+    unit, unit_name = next(((s, name) for over, s, name in _UNITS if end > over), (1, "seconds"))
+    edges = [end * step / _STEPS / unit for step in range(_STEPS + 1)]
+
+    figure = Figure(figsize=(9, 6.5), layout="constrained")
+    amounts, workers, waiting = figure.subplots(3, sharex=True, height_ratios=(2, 1, 1))
+    work = (
+        (t.start, t.start + t.duration, dict(t.shape.resources).get(resource, 0)) for t in tasks
+    )
+    amounts.stairs(_means(work, end), edges, fill=True, color="0.75", label="Demand")
+    for name, run in runs.items():
+        sizes = {group: each.resources.get(resource, 0) for group, each in scenario.types.items()}
+        label = f"{LABELS[name]}: cost {run.cost:,.2f}, mean wait {run.mean_wait_s:,.1f} s"
+        for panel, spans in (
+            (amounts, [(pod.start, pod.end, sizes[pod.group]) for pod in run.lifetimes]),
+            (workers, [(pod.start, pod.end, 1.0) for pod in run.lifetimes]),
+            (waiting, [(wait.start, wait.start + wait.seconds, 1.0) for wait in run.waits]),
+        ):
+            panel.stairs(_means(spans, end), edges, color=_COLORS[name], label=label)
+    amounts.set_ylabel(f"{resource} needed and paid for", parse_math=False)
+    workers.set(ylabel="Workers")
+    waiting.set(ylabel="Waiting tasks", xlabel=f"Simulated {unit_name}", xlim=(0, end / unit))
+    figure.legend(*amounts.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    try:
+        with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed"}):
+            figure.savefig(file)
+    except OSError as error:
+        raise ProviderError(f"{file}: {error.strerror}: save the plot elsewhere") from None
+
+
+def _means(spans: Iterable[tuple[float, float, float]], end: float) -> list[float]:
+    """The mean in each step of time, of amounts that each last from a start to a stop."""
+    parts, rises = [0.0] * (_STEPS + 1), [0.0] * (_STEPS + 1)
+    for start, stop, amount in spans:
+        for time, change in ((start, amount), (stop, -amount)):
+            step, rest = divmod(min(time / end, 1.0) * _STEPS, 1)
+            rises[int(step)] += change
+            parts[int(step)] -= change * rest
+    level, means = 0.0, []
+    for step in range(_STEPS):
+        level += rises[step]
+        means.append(max(level + parts[step], 0.0))
+    return means

@@ -1,0 +1,168 @@
+"""Ray's own v2 sidecar: its real scheduler, and a model of the reconciler around it.
+
+Every 5 s it asks the scheduler. Launches queue, and ten at most are written a pass. An idle node
+is drained in one pass, and its pod is named in the next. A pod that does not start is kept for an
+hour, and its group then only loses ties for a while. Pods that are no longer needed still start.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kuberay_provider.node_types import autoscaler_config
+from kuberay_provider.objects.pod import HEAD, Pod
+from kuberay_provider.objects.ray_state import Counted, RayNode
+from kuberay_provider.ray_internals import stock_scheduler
+from kuberay_provider.ray_internals.stock_scheduler import Instance, StockScheduler
+from kuberay_provider.simulation.api_server import ApiServer
+from kuberay_provider.simulation.clock import Clock
+from kuberay_provider.simulation.gcs import Gcs
+from kuberay_provider.simulation.scenario import MAX_PODS, Scenario, too_many_pods
+
+# A pass takes a moment, so that passes do not keep step with a workload's round numbers.
+PASS_S = stock_scheduler.PASS_INTERVAL_S + 0.05
+
+
+class RaySidecar:
+    def __init__(
+        self, scenario: Scenario, clock: Clock, api: ApiServer, gcs: Gcs, every_pass: bool
+    ) -> None:
+        self._clock, self._api, self._gcs, self._every_pass = clock, api, gcs, every_pass
+        self._config = config = autoscaler_config(scenario.document)
+        self._types: Mapping[str, dict[str, Any]] = config["available_node_types"]
+        for each in self._types.values():
+            each["max_workers"] = min(each["max_workers"], MAX_PODS + 1)
+            each.setdefault("idle_timeout_s", config["idle_timeout_minutes"] * 60)
+        self._scheduler = StockScheduler(config)
+        self._queued: Counter[str] = Counter()
+        self._first_seen: dict[str, float] = {}
+        self._timed_out_at: dict[str, float] = {}  # by group
+        self._answered: object = None  # the last question that led to nothing
+        clock.after(PASS_S / 2, self._run_pass)
+
+    def _run_pass(self) -> None:
+        self._clock.after(PASS_S, self._run_pass)
+        now, state = self._clock.now, self._gcs.state()
+        nodes = {node.pod: node for node in state.nodes}
+        pods = [pod for pod in self._api.pods.values() if not pod.terminating]
+        seen, self._first_seen = self._first_seen, {}
+        instances, leaving = [], []
+        for pod in pods:
+            node = nodes.get(pod.name)
+            if node is None:
+                since = self._first_seen[pod.name] = seen.get(pod.name, now)
+                if now - since > stock_scheduler.START_TIMEOUT_S:
+                    self._timed_out_at[pod.group] = now
+                    leaving.append(pod)
+                    continue
+            elif node.status == "dead":
+                leaving.append(pod)
+                continue
+            elif pod.name in seen:
+                self._timed_out_at.pop(pod.group, None)
+            instances.append(Instance(pod.group, node, pod.kind == HEAD))
+        instances += [Instance(group) for group in self._queued.elements()]
+
+        self._schedule(instances, state.tasks)
+        if leaving or self._queued:
+            self._write(self._dequeue(instances), leaving)
+
+    def _schedule(self, instances: Sequence[Instance], waiting: Sequence[Counted]) -> None:
+        shown, question = instances, None
+        if not self._every_pass:
+            # The scheduler is slow, so it is spared all that cannot change its answer.
+            if not self._may_act(instances, waiting):
+                return
+            shown = [each for each in instances if self._matters(each, waiting)]
+            waiting = [Counted(each.shape, min(each.count, self._most(each))) for each in waiting]
+            rooms = [(each.group, self._room(each), self._is_expired(each)) for each in shown]
+            question = waiting, rooms, Counter(each.group for each in instances)
+            if question == self._answered:
+                return
+        left_out = Counter(each.group for each in instances) - Counter(i.group for i in shown)
+        ages = {group: self._clock.now - time for group, time in self._timed_out_at.items()}
+        launches, idle = self._scheduler.schedule(shown, waiting, ages, left_out)
+        self._answered = None if launches or idle else question
+        if len(instances) + sum(launches.values()) > MAX_PODS + 1:
+            raise too_many_pods()
+        self._queued.update(launches)
+        for node_id in idle:
+            self._gcs.drain_idle(node_id, "")
+
+    def _room(self, instance: Instance) -> Mapping[str, float]:
+        return instance.node.free if instance.node else self._types[instance.group]["resources"]
+
+    def _matters(self, instance: Instance, waiting: Sequence[Counted]) -> bool:
+        if instance.is_head or self._is_expired(instance):
+            return True
+        return any(_how_many(each, self._room(instance), surely=False) for each in waiting)
+
+    def _most(self, tasks: Counted) -> int:
+        """How many of them the cluster could hold at its largest."""
+        return sum(
+            _how_many(tasks, group["resources"], surely=False) * max(group["max_workers"], 1)
+            for group in self._types.values()
+        )
+
+    def _is_expired(self, instance: Instance) -> bool:
+        node: RayNode | None = instance.node
+        timeout = self._types[instance.group]["idle_timeout_s"]
+        return node is not None and not instance.is_head and node.idle_for > timeout
+
+    def _may_act(self, instances: Sequence[Instance], waiting: Sequence[Counted]) -> bool:
+        """False only where the scheduler, which is slow, would surely do nothing."""
+        counts = Counter(each.group for each in instances if not each.is_head)
+        if any(
+            self._is_expired(each) and counts[each.group] > self._types[each.group]["min_workers"]
+            for each in instances
+        ) or any(counts[name] < each["min_workers"] for name, each in self._types.items()):
+            return True
+        if not waiting or all(counts[n] >= each["max_workers"] for n, each in self._types.items()):
+            return False
+        if len(waiting) > 1:
+            return True
+        room = sum(_how_many(waiting[0], self._room(each), surely=True) for each in instances)
+        return room < waiting[0].count
+
+    def _dequeue(self, instances: Sequence[Instance]) -> Counter[str]:
+        running = Counter(each.group for each in instances if each.node)
+        launches: Counter[str] = Counter()
+        for group, queued in self._queued.items():
+            paced = math.ceil(self._config["upscaling_speed"] * max(running[group], 1))
+            launches[group] = min(queued, paced, stock_scheduler.MOST_LAUNCHES - launches.total())
+        self._queued -= launches
+        return launches
+
+    def _write(self, launches: Counter[str], leaving: Sequence[Pod]) -> None:
+        operations: list[dict[str, Any]] = []
+        for group in self._api.cluster.groups.values():
+            going = [pod for pod in leaving if pod.group == group.name]
+            replicas = (
+                group.clamp(group.replicas)
+                + math.ceil(launches[group.name] / group.hosts)
+                - len({pod.replica or pod.name for pod in going})
+            )
+            fields = {
+                "replicas": group.clamp(replicas),
+                "scaleStrategy": {"workersToDelete": [pod.name for pod in going]},
+            }
+            operations += [
+                {"op": "add", "path": f"/spec/workerGroupSpecs/{group.index}/{key}", "value": value}
+                for key, value in fields.items()
+            ]
+        self._api.patch(operations)
+
+
+def _how_many(tasks: Counted, room: Mapping[str, float], *, surely: bool) -> int:
+    """At least so many fit in `room` if `surely`, and otherwise at most so many.
+
+    Ray's scheduler subtracts floats, so it may miss a last task that fits exactly.
+    """
+    counts = []
+    for name, amount in tasks.shape.resources:
+        free = room.get(name, 0)
+        is_exact = not (amount * 1024) % 1 and not (free * 1024) % 1
+        slack = 0 if is_exact else -1e-6 if surely else 1e-6
+        counts.append(max(math.floor(free / amount + slack), 0))
+    return min(counts)

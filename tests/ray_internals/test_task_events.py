@@ -1,0 +1,134 @@
+"""`record`, and the sidecar's reading of task events, on real Ray."""
+
+import csv
+import json
+
+import pytest
+
+from kuberay_provider.sandbox import Sandbox, builders
+
+pytestmark = pytest.mark.ray
+
+KEPT = 60  # tasks, by the GCS
+RESOURCES = ("half", "grouped", "actor", "long", "many")
+# It goes on to the many tasks when a file appears.
+DRIVER = """
+    import os, time, ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+    ray.init()
+
+    @ray.remote(num_cpus=0)
+    def nap(seconds):
+        time.sleep(seconds)
+
+    @ray.remote(num_cpus=0)
+    class Napper:
+        def nap(self, seconds):
+            time.sleep(seconds)
+
+    ray.get(nap.options(resources={{"half": 0.5, "node:__internal_head__": 0.01}}).remote(1))
+    in_group = PlacementGroupSchedulingStrategy(ray.util.placement_group([{{"grouped": 1}}]), 0)
+    ray.get(nap.options(resources={{"grouped": 1}}, scheduling_strategy=in_group).remote(0))
+    ray.get(nap.remote(0))
+    actor = Napper.options(resources={{"actor": 1}}).remote()
+    ray.get(actor.nap.remote(1))
+    ray.kill(actor)
+    runs = nap.options(name="long", resources={{"long": 1}}).remote(1000)
+    waits = nap.options(resources={{"nowhere": 1}}).remote(0)
+    print("submitted")
+    while not os.path.exists({go!r}):
+        time.sleep(0.05)
+    for number in range({many}):
+        ray.get(nap.options(name=f"many-{{number}}", resources={{"many": 1}}).remote(0))
+        if number == {many} - 4:
+            time.sleep(2.5)  # Tasks in one report reach the GCS in no order.
+    print("finished")
+    time.sleep(1000)
+"""
+READER = """
+    import os, time, msgspec
+    from kuberay_provider.ray_internals.task_events import TaskEvents
+    events = TaskEvents(os.environ["RAY_ADDRESS"])
+    while not any(run.name == "many-{last}" and run.ended_at for run in events.recent(4)):
+        time.sleep(0.1)
+    print("runs:", msgspec.json.encode(events.recent(4)).decode())
+"""
+
+
+def record(sandbox, **env):
+    """The exit code, the rows and the messages."""
+    command = ("-m", "kuberay_provider", "record", "--gcs-address", sandbox.gcs_address)
+    process = sandbox.start("record", *command, env=env)
+    code, lines = process.wait(timeout=120), process.log.splitlines()
+    messages = [line for line in lines if line.startswith(("Warning:", "Error:"))]
+    return code, [line for line in lines if line not in messages], "\n".join(messages)
+
+
+def cluster(**head):
+    offered = dict.fromkeys(RESOURCES, 1)
+    document = builders.raycluster("recorded", builders.worker_group("w", resources=offered))
+    document["spec"]["headGroupSpec"]["rayStartParams"] |= head
+    return document
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as sandbox:
+        sandbox.env["RAY_task_events_max_num_task_in_gcs"] = str(KEPT)
+        sandbox.apply(cluster(resources=json.dumps(json.dumps(dict.fromkeys(RESOURCES, 1)))))
+        yield sandbox
+
+
+def test_a_cluster_is_recorded_as_its_history_grows(sandbox, tmp_path):
+    code, rows, said = record(sandbox)
+    assert (code, rows) == (1, [])
+    assert "nothing to record" in said
+
+    driver = sandbox.start_driver(DRIVER.format(go=str(tmp_path / "go"), many=2 * KEPT))
+    sandbox.wait_for(lambda: "submitted" in driver.log, what="the first tasks")
+
+    def whole_record():
+        result = record(sandbox)
+        return "1 task(s) or actor(s) still run" in result[2] and result
+
+    code, lines, said = sandbox.wait_for(whole_record, what="the long task to be reported")
+    assert code == 0
+    assert "1 task(s) or actor(s) have not started" in said
+    assert "cut short" not in said
+    rows = [{k: float(v) for k, v in row.items() if v != "0"} for row in csv.DictReader(lines)]
+    times = [(row.pop("start", 0), row.pop("duration", 0)) for row in rows]
+    assert rows == [{"half": 0.5}, {"grouped": 1}, {"actor": 1}, {"long": 1}]
+    assert times[0][0] == 0
+    assert min(times[0][1], times[2][1]) >= 1
+    assert times[1][0] >= times[0][1]
+
+    (tmp_path / "work.csv").write_text("\n".join(lines))
+    (tmp_path / "cluster.json").write_text(json.dumps(cluster()))
+    files = ("-f", str(tmp_path / "cluster.json"), "--workload", str(tmp_path / "work.csv"))
+    replay = sandbox.start("simulate", "-m", "kuberay_provider", "simulate", *files, "-o", "json")
+    assert replay.wait(timeout=120) == 0, replay.log
+    result = json.loads(replay.log)
+    assert result["tasks"] == 4
+    assert [run["workers_started"] for run in result["runs"].values()] == [1, 1]
+
+    (tmp_path / "go").touch()
+    printed = sandbox.run_driver(READER.format(last=2 * KEPT - 1))
+    runs = json.loads(printed.partition("runs:")[2])
+    newest = [f"many-{number}" for number in range(2 * KEPT - 3, 2 * KEPT)]
+    assert [run["name"] for run in runs] == ["long", *newest]
+    assert [run["ended_at"] is None for run in runs] == [True, False, False, False]
+    assert len({run["node_id"] for run in runs}) == 1
+    assert len(runs[0]["node_id"]) == 56
+
+    code, lines, said = record(sandbox)
+    assert code == 0
+    assert "the history is cut short" in said
+    assert KEPT - 10 < len(lines) <= KEPT + 1
+
+
+def test_a_wrong_token_is_named_and_not_shown(sandbox):
+    pytest.importorskip("ray._private.authentication")
+    code, lines, said = record(sandbox, RAY_AUTH_TOKEN="not-the-token")
+    assert (code, lines) == (1, [])
+    assert "RAY_AUTH_TOKEN" in said
+    assert "not-the-token" not in said

@@ -1,0 +1,89 @@
+"""The model shows a sidecar no more than a real GCS would, and no sooner."""
+
+import random
+
+import pytest
+
+from kuberay_provider.simulation.clock import EPOCH, Clock
+from kuberay_provider.simulation.gcs import Gcs
+from tests.simulation.scenarios import task
+
+
+class World:
+    def __init__(self):
+        self.clock = Clock()
+        self.gcs = Gcs(self.clock, random.Random(0))
+        self.gcs.raylets.join("head", "", {}, {})
+        self.gcs.raylets.join("worker", "", {"CPU": 2}, {})
+        self.submit, self.id = self.gcs.raylets.submit, self.node.id
+
+    @property
+    def node(self):
+        return self.gcs.state().nodes[1]
+
+    def go_to(self, seconds):
+        reached = []
+        self.clock.at(EPOCH + seconds, reached.append, True)
+        while not reached:
+            self.clock.step()
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_free_resources_and_waiting_tasks_are_shown_as_of_the_last_whole_second(world):
+    def shown_at(seconds):
+        world.go_to(seconds)
+        return world.node.status, world.node.free, [each.count for each in world.gcs.state().tasks]
+
+    world.go_to(0.5)
+    for _ in range(3):
+        world.submit(task(0.5, 10))
+    assert shown_at(0.9) == ("idle", {"CPU": 2}, [])
+    assert shown_at(1.1) == shown_at(10.9) == ("busy", {}, [1])
+    assert shown_at(11.1) == ("busy", {"CPU": 1}, [])
+
+
+def test_task_events_are_a_second_late(world):
+    world.submit(task(0, 5))
+    seen = []
+    for seconds in (0.9, 1.1, 5.9, 6.1):
+        world.go_to(seconds)
+        seen.append([run.ended_at for run in world.gcs.recent_tasks(10)])
+    assert seen == [[], [None], [None], [EPOCH + 5]]
+
+
+def test_an_idle_drain_is_refused_while_the_node_is_busy(world):
+    world.submit(task(0, 5))
+    assert not world.gcs.drain_idle(world.id, "")
+    world.go_to(8)
+    assert world.node.idle_for == 3
+    assert world.gcs.drain_idle(world.id, "")
+    assert world.node.status == "dead"
+
+
+def test_a_draining_node_takes_no_work_and_exits_when_empty_and_not_held(world):
+    world.submit(task(0, 5))
+    world.gcs.set_holds([world.id], world.gcs.state())
+    world.go_to(2)
+    assert not world.node.held
+    world.go_to(3.1)
+    assert world.node.held
+    world.gcs.drain(world.id, "", None)
+    world.submit(task(3, 1))
+    world.go_to(10)
+    assert (world.node.status, world.node.working) == ("draining", False)
+    assert len(world.gcs.raylets.finished) == 1
+    world.gcs.set_holds([], world.gcs.state())
+    world.go_to(13)
+    assert (world.node.status, world.gcs.raylets.lost) == ("dead", 0)
+
+
+def test_a_hold_that_comes_after_the_drain_holds_nothing(world):
+    world.submit(task(0, 5))
+    world.gcs.set_holds([world.id], world.gcs.state())
+    world.gcs.drain(world.id, "", None)
+    world.go_to(5.1)
+    assert world.node.status == "dead"
