@@ -21,7 +21,7 @@ class ApiServer:
     def get(self) -> RayCluster:
         return self.cluster
 
-    def patch(self, operations: list[dict[str, Any]]) -> RayCluster:
+    def patch(self, operations: list[dict[str, Any]], *, dry_run: bool = False) -> RayCluster:
         # Patches reach only into the groups, so the templates need no copy.
         before = self.cluster.document
         groups = [dict(group) for group in before["spec"]["workerGroupSpecs"]]
@@ -33,6 +33,8 @@ class ApiServer:
             jsonpatch.apply_patch(after, operations, in_place=True)
         except jsonpatch.JsonPatchException as error:
             raise Rejected(str(error)) from None
+        if dry_run:
+            return self.cluster
         after["metadata"] = {**before["metadata"], "generation": self.cluster.generation + 1}
         self.cluster = parse_raycluster(after)
         self.on_patch()

@@ -53,10 +53,9 @@ def test_a_spread_trickle_keeps_workers_that_a_default_one_lets_go(sidecar):
     assert hours(spread=False) * 3600 == pytest.approx(660 + 3 * 65, rel=0.03)
 
 
-@both
-def test_leftovers_of_two_gpus_look_like_room_and_are_not(sidecar):
+def test_leftovers_of_two_gpus_look_like_room_to_ray_and_are_not():
     tasks = [task(0, 200, GPU=0.55), task(0, 200, GPU=0.55), task(1, 1, GPU=0.8)]
-    run = simulate(scenario(tasks, gpu_group("w", 2, replicas=1)), sidecar)
+    run = simulate(scenario(tasks, gpu_group("w", 2, replicas=1)), "ray")
     assert (run.p95_wait_s, run.workers_started) == (199, 1)
 
 
