@@ -115,7 +115,11 @@ class Scaler:
         )
         if before is None or before.cluster.uid != cluster.uid:
             self._memory, before = memory.Memory(), None
-        census, steering = take_census(snapshot, now), read_steering(cluster, self.settings)
+        census = take_census(snapshot, now)
+        if before and before.cluster == cluster:
+            steering = before.steering
+        else:
+            steering = read_steering(cluster, self.settings)
         earlier = before.snapshot if before else snapshot
         removed = {*self._memory.deletions, *(n for c in census.values() for n in c.condemned)}
         ended, told = endings.observe(self._memory.endings, earlier.pods, pods, removed, now)

@@ -8,7 +8,7 @@ import click
 from kuberay_provider.cli.options import warn
 from kuberay_provider.cli.output import write
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.sidecar.address import GCS_PORT, NotUp, knock
+from kuberay_provider.ray_internals.address import GCS_PORT, NotUp, knock
 
 _CONNECT_TIMEOUT_S = 10.0
 _EVENTS_OFF = "no job has run, or RAY_task_events_report_interval_ms=0 turns them off"

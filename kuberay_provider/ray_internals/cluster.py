@@ -1,10 +1,15 @@
 """The real Ray cluster, as a v2 pass uses it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from kuberay_provider.objects.ray_state import Holder, RayState, TaskRun
 from kuberay_provider.ray_internals.gcs import TIMEOUT_S, Gcs
 from kuberay_provider.ray_internals.holds import Holds
+
+if TYPE_CHECKING:
+    from kuberay_provider.ray_internals.task_events import TaskEvents
 
 
 class RealRay:
@@ -23,7 +28,13 @@ class RealRay:
         return read_holders(self._gcs.address, TIMEOUT_S)
 
     def recent_tasks(self, limit: int) -> Sequence[TaskRun]:
-        return ()
+        return self._task_events.recent(limit)
+
+    @cached_property
+    def _task_events(self) -> "TaskEvents":
+        from kuberay_provider.ray_internals.task_events import TaskEvents  # gRPC takes memory
+
+        return TaskEvents(self._gcs.address)
 
     def drain_idle(self, node_id: str, message: str) -> bool:
         return self._gcs.drain_idle(node_id, message)

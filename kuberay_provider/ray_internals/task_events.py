@@ -95,7 +95,7 @@ class TaskEvents:
             self._next_read_at = began + min((time.monotonic() - began) / _GCS_SHARE, 300.0)
 
     def _ask(self, limit: int | None = None, but: Iterable[str] = ()) -> Any:
-        """For plain tasks, except those in the states `but`. Actors' calls take no resources."""
+        """For tasks that are not in the states `but`. Actors' calls take no resources."""
         filters = {
             "exclude_driver": True,
             "actor_filters": [{"predicate": "EQUAL", "actor_id": _NO_ACTOR}],

@@ -47,11 +47,12 @@ DRIVER = """
 """
 READER = """
     import os, time, msgspec
-    from kuberay_provider.ray_internals.task_events import TaskEvents
-    events = TaskEvents(os.environ["RAY_ADDRESS"])
-    while not any(run.name == "many-{last}" and run.ended_at for run in events.recent(4)):
+    from kuberay_provider.ray_internals.cluster import RealRay
+    from kuberay_provider.ray_internals.gcs import Gcs
+    recent = RealRay(Gcs(os.environ["RAY_ADDRESS"])).recent_tasks
+    while not any(run.name == "many-{last}" and run.ended_at for run in recent(4)):
         time.sleep(0.1)
-    print("runs:", msgspec.json.encode(events.recent(4)).decode())
+    print("runs:", msgspec.json.encode(recent(4)).decode())
 """
 
 
