@@ -14,6 +14,7 @@
   - |
     # Lets Ray import the plugin from the files that the init container copied.
     export PYTHONPATH=$(python /opt/kuberay-provider/bin/search_path.py)
+    cd /  # so that no file in the image's working directory is imported by mistake
     trap exit TERM
     # A loop, because the kubelet does not restart this container under restartPolicy: Never.
     while true; do

@@ -38,6 +38,10 @@ def is_ready(pod):
     return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
 
 
+def true_conditions(status):
+    return {condition["type"] for condition in status["conditions"] if condition["status"]}
+
+
 def hosts_in(output):
     return re.findall(r"^Ran on ([\w-]+)$", output, re.MULTILINE)
 
@@ -73,6 +77,11 @@ class Cluster:
         entries = self.get()["metadata"]["managedFields"]
         owners = (e for e in entries if "f:workerGroupSpecs" in e["fieldsV1"].get("f:spec", ()))
         return " and ".join(entry["manager"] for entry in owners)
+
+    def conditions(self):
+        """Those that `kuberay-provider status` says hold."""
+        command = ("kuberay-provider", "status", "--cluster-name", self.name, "-o", "json")
+        return true_conditions(json.loads(self.namespace.run(*command)))
 
     def sidecar_log(self):
         return self.namespace.kubectl("logs", name_of(self.head()), "-c", "autoscaler")

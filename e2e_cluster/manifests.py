@@ -58,6 +58,17 @@ def stock_cluster():
     return cluster
 
 
+def spec_with_module(namespace, name, source):
+    """The stock cluster's spec, with a Python module that a new ConfigMap holds."""
+    namespace.kubectl("create", "configmap", "app", f"--from-literal={name}.py={source}")
+    spec = stock_cluster()["spec"]
+    for pod in pod_specs(spec):
+        pod.setdefault("volumes", []).append({"name": "app", "configMap": {"name": "app"}})
+        pod["containers"][0]["volumeMounts"] = [{"name": "app", "mountPath": "/app"}]
+        add_variable(pod["containers"][0], {"name": "PYTHONPATH", "value": "/app"})
+    return spec
+
+
 def owner_of_cluster(kind, **spec):
     """A RayJob or a RayService."""
     return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": {"name": "example"}, "spec": spec}

@@ -46,8 +46,9 @@ class Namespace:
         return self
 
     def __exit__(self, *_):
-        # Without their grace periods, so that the next test has the node's CPUs at once.
-        self.kubectl("delete", "rayservice,rayjob,raycluster", "--all")
+        # Pods go last and with no grace period, so that the next test has the node's CPUs at once.
+        for owners in ("rayservice,rayjob", "raycluster"):
+            self.kubectl("delete", owners, "--all", "--cascade=orphan")
         self.kubectl("delete", "pod", "--all", "--grace-period=1", "--wait=false")
         self.kubectl("delete", "namespace", self.name, "--wait=false")
 
@@ -103,6 +104,6 @@ class Namespace:
 
     def describe(self):
         """What helps to understand a failure."""
-        logs = ("logs", "-l", "ray.io/node-type=head", "--all-containers", "--prefix", "--tail=60")
+        logs = ("logs", "-l", "ray.io/node-type=head", "--all-containers", "--prefix", "--tail=40")
         commands = [("get", "rayclusters,pods"), ("events",), logs]
         return "\n".join(self.kubectl(*command, check=False) for command in commands)

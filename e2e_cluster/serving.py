@@ -3,7 +3,7 @@
 import yaml
 
 from e2e_cluster.cluster import Cluster
-from e2e_cluster.manifests import add_variable, owner_of_cluster, pod_specs, stock_cluster
+from e2e_cluster.manifests import owner_of_cluster, spec_with_module
 from e2e_cluster.namespace import wait_for
 
 URL = "http://example-serve-svc:8000/"
@@ -21,12 +21,7 @@ app = host.bind()
 
 def ray_service(namespace):
     """Stores the application in the namespace, and returns the manifest."""
-    namespace.kubectl("create", "configmap", "app", f"--from-literal=hosts.py={APPLICATION}")
-    spec = stock_cluster()["spec"]
-    for pod in pod_specs(spec):
-        pod.setdefault("volumes", []).append({"name": "app", "configMap": {"name": "app"}})
-        pod["containers"][0]["volumeMounts"] = [{"name": "app", "mountPath": "/app"}]
-        add_variable(pod["containers"][0], {"name": "PYTHONPATH", "value": "/app"})
+    spec = spec_with_module(namespace, "hosts", APPLICATION)
     config = yaml.safe_dump({"applications": [{"name": "hosts", "import_path": "hosts:app"}]})
     return owner_of_cluster("RayService", serveConfigV2=config, rayClusterConfig=spec)
 

@@ -27,8 +27,8 @@ def test_kustomize(namespace):
 
 def test_helm(namespace):
     needs_kuberay_1_7()
-    if not shutil.which("helm"):
-        pytest.skip("needs helm")
+    if not shutil.which("helm") or "v3." in namespace.run("helm", "version", "--short"):
+        pytest.skip("needs Helm 4")
     if chart := os.environ.get("KUBERAY_CHART"):  # Helm prefers a folder to a repository.
         shutil.copytree(chart, namespace.folder / "kuberay/ray-cluster")
     repository, tag = RAY_IMAGE.split(":")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e_cluster.cluster import OURS, RAYS_OWN, Cluster, hosts_in, name_of
+from e2e_cluster.cluster import OURS, RAYS_OWN, Cluster, hosts_in, name_of, true_conditions
 from e2e_cluster.manifests import (
     SHORT_IDLE_TIMEOUT_S,
     kuberay_sets_args,
@@ -49,8 +49,7 @@ def test_doctor_and_status_find_nothing_wrong(cluster):
     # In the sidecar's container, status has the pod's Role and reaches the GCS.
     command = ("/opt/kuberay-provider/bin/kuberay-provider", "status", "-o", "json")
     status = json.loads(cluster.exec(*command, container="autoscaler"))
-    holding = {condition["type"] for condition in status["conditions"] if condition["status"]}
-    assert holding == {"HeadReady", "Autoscaling"}
+    assert true_conditions(status) == {"HeadReady", "Autoscaling"}
     assert status["unmet_demand"] == []
 
 
@@ -69,6 +68,7 @@ def test_hand_over_and_back_with_no_restart(cluster):
     wait_for("the hand-over", lambda: "Handing over" in cluster.sidecar_log())
     with cluster.busy_worker() as hosts:
         assert cluster.scaled_by() == RAYS_OWN
+        assert "HandedOver" in cluster.conditions()
         cluster.namespace.shell(take_over)
         wait_for("ours to take over", lambda: cluster.sidecar_starts() > starts)
         assert cluster.workers() == hosts()

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from e2e_cluster.cluster import RAYS_OWN, Cluster, name_of
-from e2e_cluster.manifests import pod_specs, stock_cluster, switch_in
+from e2e_cluster.manifests import needs_kuberay_1_7, pod_specs, stock_cluster, switch_in
 from e2e_cluster.namespace import wait_for
 from tests.manifests.install_page import block
 
@@ -59,6 +59,17 @@ def test_enable_takes_effect_in_the_next_head_pod(cluster):
     switch_in(cluster.namespace, restricted_cluster())
     assert name_of(cluster.head()) == head
     assert cluster.sidecar_starts() == 0
+    assert "HeadOutdated" in cluster.conditions()
     cluster.namespace.follow_manual("kubectl delete pod")
     cluster.assert_a_task_gets_a_new_worker()
     assert "0 errors" in cluster.namespace.follow_manual("doctor --cluster-name")
+    assert "HeadOutdated" not in cluster.conditions()
+
+
+def test_remove_restores_the_raycluster(cluster):
+    needs_kuberay_1_7()  # the manual's command reads the file of that route
+    switch_in(cluster.namespace, restricted_cluster())
+    cluster.namespace.follow_manual("--remove")
+    spec, original = cluster.get()["spec"], restricted_cluster()["spec"]
+    assert spec["autoscalerOptions"] == original["autoscalerOptions"]
+    assert pod_specs(spec) == pod_specs(original)
