@@ -1,4 +1,4 @@
-"""What only the sidecar knows, fetched from the GCS where it publishes it.
+"""What only Ray's GCS can tell: its nodes and demand, and the report that the sidecar leaves there.
 
 No address is guessed: it is the one that the user gave, or the head pod's own when we run there.
 """
@@ -10,12 +10,14 @@ import msgspec
 
 from kuberay_provider.inspection.head import Head
 from kuberay_provider.inspection.in_charge import Notice, starts_our_sidecar
-from kuberay_provider.objects.pod import HEAD
+from kuberay_provider.objects.pod import HEAD, Pod
+from kuberay_provider.objects.ray_state import Holder, RayState
 from kuberay_provider.objects.raycluster import V2_VARIABLE, RayCluster
 from kuberay_provider.ray_internals.address import GCS_PORT, split_address
 from kuberay_provider.scaling.explanation import Explanation
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import SettingError
+from kuberay_provider.sidecar.nodes import RayNodes
 
 TIMEOUT_S = 5.0
 _ASK_RAY = "'ray status' lists the demand."
@@ -25,34 +27,69 @@ class Unknown(msgspec.Struct, frozen=True):
     why: str
 
 
-def fetch_explanation(
-    snapshot: Snapshot, address: str | None, head: Head | None, in_charge: Sequence[Notice]
-) -> Explanation | Unknown:
+class Told(msgspec.Struct, frozen=True):
+    """All that the GCS told us."""
+
+    report: Explanation | Unknown
+    state: RayState | Unknown
+    holders: Mapping[str, Sequence[Holder]] | None = None  # by node id
+
+
+def not_told(why: str) -> Told:
+    return Told(Unknown(why), Unknown(why))
+
+
+def ask_gcs(
+    snapshot: Snapshot,
+    address: str | None,
+    head: Head | None,
+    in_charge: Sequence[Notice],
+    *,
+    holders: bool = False,
+) -> Told:
+    told = _ask(snapshot, address or ambient_address(snapshot, os.environ), head, holders)
     if any(notice.rays_own_runs for notice in in_charge):  # Any report would be an old one.
-        return Unknown(f"Ray's own sidecar is in charge, and only ours reports it. {_ASK_RAY}")
-    if runs_v1(snapshot.cluster, head):
-        return Unknown(f"this cluster runs Ray's v1 autoscaler, and only v2 reports it. {_ASK_RAY}")
-    address = address or ambient_address(snapshot, os.environ)
+        why = f"Ray's own sidecar is in charge, and only ours reports it. {_ASK_RAY}"
+    elif runs_v1(snapshot.cluster, head):
+        why = f"this cluster runs Ray's v1 autoscaler, and only v2 reports it. {_ASK_RAY}"
+    else:
+        return told
+    return Told(Unknown(why), told.state, told.holders)
+
+
+def _ask(snapshot: Snapshot, address: str | None, head: Head | None, holders: bool) -> Told:
     if address is None:
-        return Unknown(
+        return not_told(
             "no GCS address is known. Pass --gcs-address HOST:PORT, or run this in the head pod."
         )
-    from kuberay_provider.ray_internals.gcs import read_explanation  # imports Ray
+    from kuberay_provider.ray_internals.sight import look_at  # imports Ray
 
-    published = read_explanation(address, TIMEOUT_S)
-    if published is None:
-        return Unknown(
-            f"the GCS at {address} did not answer. Check the address and RAY_AUTH_TOKEN."
-        )
+    sight, gcs = look_at(address, TIMEOUT_S, holders=holders), f"the GCS at {address}"
+    if sight.explanation is None:
+        return not_told(f"{gcs} did not answer. Check the address and RAY_AUTH_TOKEN.")
+    report = _decoded(sight.explanation, f"{gcs} holds no report: {_why_no_report(head)}")
+    if isinstance(report, Explanation):
+        is_its_gcs = report.cluster_uid == snapshot.cluster.uid
+    else:
+        is_its_gcs = sight.state is None or _has_a_node_on(sight.state, snapshot.pods)
+    if not is_its_gcs:
+        return not_told(f"{gcs} belongs to another RayCluster. Check the address.")
+    late = Unknown(f"{gcs} did not list its nodes within {TIMEOUT_S:g} s. Try again.")
+    return Told(report, sight.state or late, sight.holders)
+
+
+def _decoded(published: bytes, why_none: str) -> Explanation | Unknown:
     if not published:
-        return Unknown(f"the GCS at {address} holds no report: {_why_no_report(head)}")
+        return Unknown(why_none)
     try:
-        explanation = msgspec.json.decode(published, type=Explanation)
+        return msgspec.json.decode(published, type=Explanation)
     except msgspec.DecodeError:
         return Unknown("the sidecar's report is unreadable. Use the version that the sidecar runs.")
-    if explanation.cluster_uid != snapshot.cluster.uid:
-        return Unknown(f"the GCS at {address} belongs to another RayCluster. Check the address.")
-    return explanation
+
+
+def _has_a_node_on(state: RayState, pods: Mapping[str, Pod]) -> bool:
+    nodes = RayNodes(state, pods)
+    return not pods.keys().isdisjoint({*nodes.living, *nodes.died, *nodes.unsure})
 
 
 def runs_v1(cluster: RayCluster, head: Head | None) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.inspection.demand import Unknown, fetch_explanation
+from kuberay_provider.inspection.demand import Unknown, ask_gcs
 from kuberay_provider.inspection.findings import SEVERITIES, Finding, Report
 from kuberay_provider.inspection.head import Head, SidecarsLog, if_visible, read_head
 from kuberay_provider.inspection.head_endings import HeadEndings
@@ -52,7 +52,7 @@ def examine_file(objects: list[RayObject], kuberay: str | None) -> list[Report]:
 
 
 def examine_live(clusters: ClusterApi, kuberay: str | None, gcs_address: str | None) -> Report:
-    findings = _check_live(clusters, kuberay, gcs_address, ask_gcs=True)
+    findings = _check_live(clusters, kuberay, gcs_address, with_gcs=True)
     return _report(clusters.name, clusters.namespace, findings)
 
 
@@ -95,7 +95,7 @@ def _check_live(
     kuberay: str | None,
     gcs_address: str | None = None,
     *,
-    ask_gcs: bool = False,
+    with_gcs: bool = False,
 ) -> Iterator[Finding]:
     yield from check_own_permissions(clusters)
     version = if_visible(clusters, "/version").get("gitVersion")
@@ -112,9 +112,8 @@ def _check_live(
         return
     head = read_head(clusters, pods)
     in_charge = who_is_in_charge(cluster, head, SidecarsLog(clusters))
-    told = ask_gcs and fetch_explanation(
-        Snapshot(cluster, pods, listed), gcs_address, head, in_charge
-    )
+    snapshot = Snapshot(cluster, pods, listed)
+    told = with_gcs and ask_gcs(snapshot, gcs_address, head, in_charge).report
     if gcs_address and isinstance(told, Unknown):
         fix = "run doctor again once 'status' shows the demand"
         yield Finding("skipped", "undeclared", f"waiting work was not checked: {told.why}", fix)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from kuberay_provider.inspection.demand import Unknown, fetch_explanation
+from kuberay_provider.inspection.demand import ask_gcs, not_told
 from kuberay_provider.inspection.head import SidecarsLog, read_head
 from kuberay_provider.inspection.head_endings import HeadEndings
 from kuberay_provider.inspection.in_charge import who_is_in_charge
@@ -58,8 +58,8 @@ class _Reader:
         if keeps_ending := self._endings.why_it_keeps_ending(cluster, head, time.time()):
             # Its sidecar and its GCS come and go with it, and would only make the status flicker.
             notices = who_is_in_charge(cluster, None, self._sidecars_log)
-            unknown = Unknown("the head keeps ending.")
+            unknown = not_told("the head keeps ending.")
             return cluster_status(snapshot, unknown, time.time(), notices, keeps_ending)
         notices = who_is_in_charge(cluster, head, self._sidecars_log)
-        told = fetch_explanation(snapshot, self._gcs_address, head, notices)
+        told = ask_gcs(snapshot, self._gcs_address, head, notices)
         return cluster_status(snapshot, told, time.time(), notices)

@@ -10,16 +10,18 @@ from datetime import datetime, timezone
 import msgspec
 
 from kuberay_provider.inspection.annotation_checks import pod_annotation_problems
-from kuberay_provider.inspection.demand import Unknown
+from kuberay_provider.inspection.demand import Told, Unknown
 from kuberay_provider.inspection.head import current_head
 from kuberay_provider.inspection.in_charge import Notice
+from kuberay_provider.inspection.unreported import UnreportedDemand, unreported_demand
 from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import Pod, Wait, WaitReason
 from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS, RayCluster
 from kuberay_provider.scaling.census import Census, take_census, workers_by_group
-from kuberay_provider.scaling.explanation import Explanation, UnmetDemand
+from kuberay_provider.scaling.endings import is_unexpected
+from kuberay_provider.scaling.explanation import Ending, Explanation, UnmetDemand
 from kuberay_provider.scaling.values import Snapshot
-from kuberay_provider.scaling.waiting import waits
+from kuberay_provider.scaling.waiting import corrected, waits
 from kuberay_provider.settings import Settings
 from kuberay_provider.steering import PREFIX, read_steering
 
@@ -61,11 +63,13 @@ class ClusterStatus(msgspec.Struct, frozen=True):
     conditions: list[Condition]
     unmet_demand: tuple[UnmetDemand, ...] | None
     unmet_demand_unknown: str | None  # why the above is None
+    waiting_demand: tuple[UnmetDemand, ...] | None  # it has a worker, or one is on its way
+    unreported_demand: list[UnreportedDemand] | None  # None if the GCS could not be asked
 
 
 def cluster_status(
     snapshot: Snapshot,
-    told: Explanation | Unknown,
+    told: Told,
     now: float,
     in_charge: Sequence[Notice] = (),
     head_keeps_ending: str | None = None,
@@ -73,10 +77,12 @@ def cluster_status(
     cluster, census = snapshot.cluster, take_census(snapshot, now)
     workers = workers_by_group(snapshot.pods.values())
     removed = sorted(workers.keys() - census.keys())
+    report = told.report if isinstance(told.report, Explanation) else None
+    current = report if report and not is_silent(report, now) else Explanation(cluster.uid)
     return ClusterStatus(
         name=cluster.name,
         namespace=cluster.namespace,
-        groups=[_group(counted, cluster) for counted in census.values()]
+        groups=[_group(it, cluster, current.waits.get(name, ())) for name, it in census.items()]
         + [_removed_group(name, workers[name]) for name in removed],
         conditions=[
             *_head_conditions(snapshot, head_keeps_ending),
@@ -86,17 +92,29 @@ def cluster_status(
                 Condition("AnnotationIgnored", True, problem)
                 for problem in pod_annotation_problems(cluster.document, snapshot.pods.values())
             ),
-            *_group_conditions(cluster, census),
+            *_group_conditions(cluster, census, current.endings),
             *(Condition("Removed", True, "the spec no longer has it", name) for name in removed),
-            *(_reported_conditions(told, now) if isinstance(told, Explanation) else ()),
+            *(_reported_conditions(report, now) if report else ()),
         ],
-        unmet_demand=told.unmet if isinstance(told, Explanation) else None,
-        unmet_demand_unknown=told.why if isinstance(told, Unknown) else None,
+        unmet_demand=report.unmet if report else None,
+        unmet_demand_unknown=told.report.why if isinstance(told.report, Unknown) else None,
+        waiting_demand=report.waiting if report else None,
+        unreported_demand=None
+        if isinstance(told.state, Unknown)
+        else unreported_demand(told.state, (*report.unmet, *report.waiting) if report else ()),
     )
 
 
-def _group(census: Census, cluster: RayCluster) -> GroupStatus:
-    group, waiting = census.group, waits(census, cluster)
+def is_silent(report: Explanation, now: float) -> bool:
+    return report.made_at is not None and now - report.made_at > SILENT_AFTER_S
+
+
+def _group(census: Census, cluster: RayCluster, told: Sequence[tuple[Wait, int]]) -> GroupStatus:
+    group, waiting = census.group, +corrected(waits(census, cluster), told)
+    # What the sidecar tells of includes pods whose container runs, and those are not ready.
+    crashing = any(wait.reason is WaitReason.CRASH_LOOPING for wait, _ in told)
+    expected = len(census.live) + (census.owed if crashing else census.never_created)
+    running = sum(pod.running for pod in census.live.values())
     unlimited = group.max_replicas == UNLIMITED_REPLICAS
     return GroupStatus(
         name=group.name,
@@ -104,7 +122,7 @@ def _group(census: Census, cluster: RayCluster) -> GroupStatus:
         minimum=group.min_replicas * group.hosts,
         maximum=None if unlimited else group.max_replicas * group.hosts,
         desired=0 if cluster.halted else group.desired_pods,
-        ready=sum(pod.running for pod in census.live.values()),
+        ready=min(running, max(expected - waiting.total(), 0)) if told else running,
         pending=waiting.total(),
         leaving=len(census.condemned) + len(census.ending) + len(census.stuck),
         waiting=_most_first(waiting),
@@ -156,7 +174,9 @@ def _cluster_conditions(cluster: RayCluster) -> Iterator[Condition]:
         yield Condition("AnnotationIgnored", True, problem)
 
 
-def _group_conditions(cluster: RayCluster, census: Mapping[str, Census]) -> Iterator[Condition]:
+def _group_conditions(
+    cluster: RayCluster, census: Mapping[str, Census], endings: Mapping[str, Ending]
+) -> Iterator[Condition]:
     types, policies = node_types(cluster.document), read_steering(cluster, Settings()).policies
     for name, counted in census.items():
         group, policy = counted.group, policies[name]
@@ -170,7 +190,7 @@ def _group_conditions(cluster: RayCluster, census: Mapping[str, Census]) -> Iter
             "AtMaximum": group.clamp(group.replicas) >= group.max_replicas
             and f"maxReplicas is {group.max_replicas}",
             "StuckTerminating": bool(counted.stuck) and stuck,
-            "PodsEnded": _ended(counted),
+            "PodsEnded": _ended(counted) or _gone(endings.get(name)),
         }
         yield from (Condition(kind, True, text, name) for kind, text in messages.items() if text)
 
@@ -183,9 +203,20 @@ def _ended(census: Census) -> str:
     return f"{len(ended)} to be replaced, such as {newest.name} ({newest.why_finished})"
 
 
+def _gone(ending: Ending | None) -> str:
+    """The operator deletes a pod that has ended, so only the sidecar still knows why it did."""
+    if ending is None or not is_unexpected(ending.why):
+        return ""
+    return f"{ending.pod} ended at {_utc(ending.at):%H:%M:%S} UTC ({ending.why})"
+
+
+def _utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc)
+
+
 def _reported_conditions(explanation: Explanation, now: float) -> Iterator[Condition]:
-    if explanation.made_at is not None and now - explanation.made_at > SILENT_AFTER_S:
-        since = datetime.fromtimestamp(explanation.made_at, timezone.utc)
+    if is_silent(explanation, now):
+        since = _utc(explanation.made_at or now)
         message = f"no pass has finished since {since:%Y-%m-%d %H:%M} UTC: read the sidecar's log"
         yield Condition("SidecarSilent", True, message)
     for name, closure in explanation.closed.items():

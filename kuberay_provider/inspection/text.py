@@ -8,9 +8,11 @@ import click
 from kuberay_provider.inspection.findings import Report
 from kuberay_provider.inspection.status import ClusterStatus, GroupStatus
 from kuberay_provider.kube.text import one_line
-from kuberay_provider.scaling.explanation import UnmetDemand
+from kuberay_provider.objects.ray_state import Resources
 
 MESSAGES_PER_REASON = 3  # the kubelet's words name the pod, so each pod may have its own
+MOST_UNREPORTED = 20
+_UNREPORTED = ("unreported", "Ray's GCS shows it, and no report from the sidecar has it")
 _COLOURS = {"error": "red", "warning": "yellow", "skipped": "cyan"}
 
 Row = Sequence[object]
@@ -69,14 +71,25 @@ def _waiting_rows(group: GroupStatus) -> Iterator[Row]:
 
 
 def _demand(status: ClusterStatus) -> str:
-    if status.unmet_demand is None:
-        return f"Unmet demand is not shown: {status.unmet_demand_unknown}"
-    rows = [(_shape(it), it.count, it.cause, it.message) for it in status.unmet_demand]
-    return _table(("UNMET DEMAND", "COUNT", "CAUSE", "MESSAGE"), rows) or "No unmet demand."
+    reported = (*(status.unmet_demand or ()), *(status.waiting_demand or ()))
+    rows: list[Row] = [(_shape(it.resources), it.count, it.cause, it.message) for it in reported]
+    unreported = status.unreported_demand or []
+    rows += [(_shape(it.resources), it.count, *_UNREPORTED) for it in unreported[:MOST_UNREPORTED]]
+    if others := unreported[MOST_UNREPORTED:]:
+        rows.append(("(other shapes: see -o json)", sum(it.count for it in others), *_UNREPORTED))
+    shown = _table(("UNMET DEMAND", "COUNT", "CAUSE", "MESSAGE"), rows)
+    if status.unmet_demand_unknown:
+        why = one_line(status.unmet_demand_unknown)
+        return (
+            f"{shown}\nNo cause is shown: {why}" if shown else f"Unmet demand is not shown: {why}"
+        )
+    if not shown and status.unreported_demand is None:
+        return "The sidecar reports nothing that waits, but the GCS did not answer to confirm that."
+    return shown or "No unmet demand."
 
 
-def _shape(demand: UnmetDemand) -> str:
-    return ", ".join(f"{name}: {amount:.15g}" for name, amount in demand.resources.items())
+def _shape(resources: Resources) -> str:
+    return ", ".join(f"{name}: {amount:.15g}" for name, amount in resources.items())
 
 
 def _counted(count: int, noun: str) -> str:

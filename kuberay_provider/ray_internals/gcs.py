@@ -4,11 +4,9 @@ Calls have a time limit. A dry run only reads, and nothing is written to a passi
 """
 
 import logging
-import multiprocessing
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +32,7 @@ class Gcs:
     def __init__(self, address: str, *, dry_run: bool = False) -> None:
         """Raises NotUp if nothing listens at `address`, or if its head is still starting."""
         self.address = address
-        self.client = _connect(address, TIMEOUT_S)
+        self.client = connect(address, TIMEOUT_S)
         name = self.client.internal_kv_get(
             b"session_name", ray_constants.KV_NAMESPACE_SESSION, TIMEOUT_S
         )
@@ -144,38 +142,15 @@ def own_ip(towards: str | None = None) -> str:
     return str(get_node_ip_address(towards) if towards else get_node_ip_address())
 
 
-def read_explanation(address: str, timeout: float) -> bytes | None:
-    """What the sidecar last explained: empty if nothing, None if the GCS did not answer in time."""
-    # In a process of its own, since Ray's client retries without limit, prints, and may exit.
-    fork = multiprocessing.get_context("fork")
-    reader, writer = fork.Pipe(duplex=False)
-    fetcher = fork.Process(target=_send_explanation, args=(address, timeout, writer))
-    fetcher.start()
-    writer.close()
-    try:
-        return reader.recv_bytes() if reader.poll(timeout) else None
-    except EOFError:
-        return None
-    finally:
-        reader.close()
-        fetcher.kill()
-        fetcher.join()
-
-
-def _send_explanation(address: str, timeout: float, writer: Connection) -> None:
-    with suppress(Exception), _muted():
-        writer.send_bytes(_connect(address, timeout).internal_kv_get(EXPLANATION_KEY) or b"")
-
-
-def _connect(address: str, timeout: float) -> Any:
+def connect(address: str, timeout: float) -> Any:
     knock(address, timeout)
     compat.require_token()
-    with _muted():
+    with muted():
         return GcsClient(address=address)
 
 
 @contextmanager
-def _muted() -> Iterator[None]:
+def muted() -> Iterator[None]:
     """Ray's C++ client prints each failure that it also raises."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:

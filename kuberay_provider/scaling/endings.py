@@ -10,6 +10,10 @@ REMEMBER_S = 600.0
 _EXIT = "exit code "
 
 
+def is_unexpected(why: str) -> bool:
+    return not why.startswith(f"{_EXIT}0")  # which is how a drained worker ends
+
+
 def observe(
     endings: Mapping[str, Ending],
     before: Mapping[str, Pod],
@@ -28,7 +32,7 @@ def observe(
         if (earlier and earlier.why_finished == why) or (was_told_to and why.startswith(_EXIT)):
             continue
         is_new = pod.group not in latest or latest[pod.group].why != why
-        if is_new and not why.startswith(f"{_EXIT}0"):  # which is how a drained worker ends
+        if is_new and is_unexpected(why):
             message = f"group {pod.group}: worker {name} stopped unexpectedly: {why}"
             events.append(Event("notice", message, pod.group, warning=True))
         latest[pod.group] = Ending(name, why, now)

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from kuberay_provider.cli import main
+from kuberay_provider.objects.ray_state import RayState
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import builders
 
@@ -63,9 +64,15 @@ def stage(admin, relay, namespace, tmp_path, monkeypatch):
 
 @pytest.fixture
 def gcs(monkeypatch):
-    """What each GCS holds, by address."""
+    """What each GCS holds, by address: a `Sight`, or only the report of a GCS with no nodes."""
+    from kuberay_provider.ray_internals import sight
+
+    def look_at(address, _, holders=False):
+        seen = held.get(address)
+        if not isinstance(seen, sight.Sight):
+            return sight.Sight(seen, RayState() if seen and b"cluster_uid" in seen else None)
+        return seen if holders else seen._replace(holders=None)
+
     held = {}
-    monkeypatch.setattr(
-        "kuberay_provider.ray_internals.gcs.read_explanation", lambda address, _: held.get(address)
-    )
+    monkeypatch.setattr(sight, "look_at", look_at)
     return held

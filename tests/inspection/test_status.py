@@ -10,13 +10,17 @@ import pytest
 
 from kuberay_provider.cli.options import open_cluster
 from kuberay_provider.inspection import reading
+from kuberay_provider.inspection.demand import not_told
 from kuberay_provider.inspection.status import cluster_status
 from kuberay_provider.kube import NotFound, client
-from kuberay_provider.objects.pod import Pod
+from kuberay_provider.objects.pod import Pod, Wait, WaitReason
+from kuberay_provider.objects.ray_state import Counted, Gang, RayNode, RayState, shape_of
 from kuberay_provider.objects.raycluster import HEAD_GROUP, parse_raycluster
+from kuberay_provider.policy.starts import NOT_JOINED
+from kuberay_provider.ray_internals.sight import Sight
 from kuberay_provider.sandbox import builders, faults
 from kuberay_provider.sandbox.builders import running, worker_group
-from kuberay_provider.scaling.explanation import Closure, Explanation, UnmetDemand
+from kuberay_provider.scaling.explanation import Closure, Ending, Explanation, UnmetDemand
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import Settings
 from tests.inspection.staging import run
@@ -96,7 +100,7 @@ def test_a_stuck_pod_and_a_head_that_was_replaced():
         Pod("held", "a", deletion_deadline=50),
     ]
     snapshot = Snapshot(cluster, {pod.name: pod for pod in pods})
-    status = msgspec.to_builtins(cluster_status(snapshot, Explanation(""), now=70))
+    status = msgspec.to_builtins(cluster_status(snapshot, not_told(""), now=70))
     assert holding(status)["HeadReady", None] == "new"
     assert "held" in holding(status)["StuckTerminating", "a"]
     assert counts(status)["a"] == (0, 10, 1, 0, 0, 1)
@@ -167,6 +171,78 @@ def test_the_sidecars_report_adds_demand_and_back_offs(stage, gcs):
     assert conditions["BackingOff", "a"] == "until soon" and ("BackingOff", "b") not in conditions
     text = stage.run("status", "--gcs-address", GCS).stdout
     assert "GPU: 0.5, memory: 8589934592   3       backing-off   until soon" in text
+
+
+def test_demand_whose_workers_are_on_their_way_is_shown_under_a_key_of_its_own(stage, gcs):
+    uid = stage.cluster(worker_group("a"))["metadata"]["uid"]
+    waiting = UnmetDemand({"CPU": 1}, 3, "starting", "workers are on their way")
+    state = RayState(tasks=(Counted(shape_of({"CPU": 1}), 4),))
+    gcs[GCS] = Sight(msgspec.json.encode(Explanation(uid, waiting=(waiting,))), state)
+    status = stage.json("status", "--gcs-address", GCS)
+    assert status["unmet_demand"] == status["unreported_demand"] == []
+    assert [it["cause"] for it in status["waiting_demand"]] == ["starting"]
+    assert stage.run("status", "--gcs-address", GCS).stdout.endswith("workers are on their way\n")
+
+
+TWO_CPUS = (Counted(shape_of({"CPU": 1}), 2),)
+
+
+@pytest.mark.parametrize(
+    ("state", "last_line"),
+    [
+        (RayState(tasks=TWO_CPUS), "CPU: 1 2 unreported"),
+        (RayState(gangs=(Gang("pg", TWO_CPUS),)), "CPU: 1 2 unreported"),
+        (RayState((RayNode("n", "p", "idle", {"CPU": 1}),), requested=TWO_CPUS), "CPU: 1 2 unrep"),
+        (RayState((RayNode("n", "p", "idle", {"CPU": 2}),), requested=TWO_CPUS), "No unmet demand"),
+        (RayState(tasks=tuple(Counted(shape_of({"CPU": n}), 1) for n in range(99))), "(other sha"),
+        (None, "The sidecar reports nothing that waits, but"),
+    ],
+)
+def test_no_unmet_demand_is_said_only_if_the_gcs_agrees(stage, gcs, state, last_line):
+    uid = stage.cluster(worker_group("a"))["metadata"]["uid"]
+    gcs[GCS] = Sight(msgspec.json.encode(Explanation(uid)), state)
+    printed = stage.run("status", "--gcs-address", GCS).stdout
+    assert " ".join(printed.splitlines()[-1].split()).startswith(last_line)
+
+
+@pytest.mark.parametrize(("pod", "shown"), [("head", True), ("another-head", False)])
+def test_with_no_report_the_clusters_own_gcs_still_shows_the_demand(stage, gcs, pod, shown):
+    stage.cluster(worker_group("a"))
+    stage.pod(HEAD_GROUP, "head", running())
+    gcs[GCS] = Sight(b"", RayState((RayNode("n", pod, "idle"),), TWO_CPUS))
+    printed = stage.run("status", "--gcs-address", GCS).stdout
+    assert ("CPU: 1" in printed, "another RayCluster" in printed) == (shown, not shown)
+
+
+CRASHING = Wait(WaitReason.CRASH_LOOPING, "its pods keep ending (last: exit code 1)")
+
+
+@pytest.mark.parametrize(
+    ("told", "age", "ready", "waiting"),
+    [
+        ((CRASHING, 3), 0, 1, {"crash-looping": 3}),
+        ((NOT_JOINED, 1), 0, 1, {"pulling": 1, "starting": 1}),
+        ((CRASHING, 3), 3600, 2, {"pulling": 1}),
+    ],
+)
+def test_pods_that_run_and_never_join_are_not_ready(stage, gcs, told, age, ready, waiting):
+    uid = stage.cluster(worker_group("a", replicas=4))["metadata"]["uid"]
+    for number, status in enumerate([running(), running(), builders.pulling(), builders.failed()]):
+        stage.pod("a", f"p{number}", status)
+    report = Explanation(uid, made_at=time.time() - age, waits={"a": (told,)})
+    gcs[GCS] = msgspec.json.encode(report)
+    [group] = stage.json("status", "--gcs-address", GCS)["groups"]
+    assert {it["reason"]: it["count"] for it in group["waiting"]} == waiting
+    assert (group["ready"], group["pending"]) == (ready, sum(waiting.values()))
+
+
+def test_why_a_pod_ended_is_still_told_after_it_has_gone_unless_it_drained(stage, gcs):
+    uid = stage.cluster(worker_group("a"), worker_group("b"))["metadata"]["uid"]
+    endings = {"a": Ending("p", "Evicted: no disk", 3723), "b": Ending("q", "exit code 0", 0)}
+    gcs[GCS] = msgspec.json.encode(Explanation(uid, endings=endings))
+    conditions = holding(stage.json("status", "--gcs-address", GCS))
+    assert conditions["PodsEnded", "a"] == "p ended at 01:02:03 UTC (Evicted: no disk)"
+    assert ("PodsEnded", "b") not in conditions
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kuberay_provider.ray_internals import compat
-from kuberay_provider.ray_internals.gcs import read_explanation
+from kuberay_provider.ray_internals.sight import Sight, look_at
 from kuberay_provider.sandbox import Sandbox, builders
 from kuberay_provider.sandbox.admin import loopback_session
 
@@ -16,9 +16,10 @@ pytestmark = pytest.mark.ray
 ON_THE_GCS = """
 import os
 from kuberay_provider.ray_internals import compat
-from kuberay_provider.ray_internals.gcs import Gcs, read_explanation
+from kuberay_provider.ray_internals.gcs import Gcs
+from kuberay_provider.ray_internals.sight import look_at
 address = os.environ["RAY_ADDRESS"]
-explanation = read_explanation(address, 30)
+explanation = look_at(address, 30).explanation
 gcs = Gcs(address)
 """
 WHAT_IT_HOLDS = f"""{ON_THE_GCS}
@@ -111,5 +112,5 @@ def test_a_missing_private_name_is_named():
 
 def test_a_silent_gcs_gives_no_explanation_and_no_noise(capfd):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert read_explanation(f"127.0.0.1:{silent.getsockname()[1]}", 0.5) is None
+        assert look_at(f"127.0.0.1:{silent.getsockname()[1]}", 0.5) == Sight()
     assert capfd.readouterr() == ("", "")
