@@ -5,6 +5,7 @@ takes the start time and then a few seconds to boot Ray, so the model is given t
 """
 
 import json
+import os
 import random
 import statistics
 import time
@@ -31,7 +32,7 @@ PEERS = {"ray": STOCK, "provider": OURS}
 START_TIME_S = IDLE_TIMEOUT_S = 15
 TOLERANCE = 0.15
 BILL_GOALS = {"bursts": 0.6, "trickle": 0.6}  # of Ray's
-STAGGER_S = 10  # between runs, so that their nodes do not all boot at once
+STAGGER_S = 25  # between runs, so that their nodes do not all boot at once
 SEEDS = 5  # of the model, for what Ray leaves to chance
 CPU = shape_of({"CPU": 1})
 
@@ -158,6 +159,8 @@ def _table(name: str, scenario: Scenario, replays: Mapping[str, Replayed]) -> Ta
     ratios = {kind: bill / bills["ray"][kind] for kind, bill in bills["provider"].items()}
     goal = at_most(BILL_GOALS[name], "", ratios["Real"]) if name in BILL_GOALS else None
     table.add("Our bill over Ray's", "", ratios, goal)
+    if (load := os.getloadavg()[1]) > 2 * (os.cpu_count() or 1):
+        table.note = f"The load average was {load:.0f}, which slows real nodes and not the model."
     return table
 
 

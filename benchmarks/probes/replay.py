@@ -9,7 +9,8 @@ import ray
 from benchmarks.probes import arguments, report
 
 
-@ray.remote(max_retries=-1)
+# By default a task with a GPU gets a new process, whose start is not in the workload.
+@ray.remote(max_retries=-1, max_calls=0)
 def work(seconds: float) -> tuple[float, float]:
     began = time.time()
     time.sleep(seconds)
@@ -18,6 +19,10 @@ def work(seconds: float) -> tuple[float, float]:
 
 def main(tasks_file: str, go_file: str) -> None:
     ray.init()
+    for node in ray.nodes():  # A worker that has been running has its processes.
+        if cpus := int(node["Resources"].get("CPU", 0)):
+            there = work.options(label_selector={"ray.io/node-id": node["NodeID"]})
+            ray.get([there.remote(0.1) for _ in range(cpus)])
     print("connected")
     while not Path(go_file).exists():
         time.sleep(0.02)
