@@ -68,4 +68,5 @@ def test_the_installed_demo_runs(origin, source, wheel, scripts, tmp_path):
     assert not (scripts / "kuberay-provider").exists()
     run(*pip, "install", "--no-compile", requirement, cwd=tmp_path)
     assert __version__ in run(scripts / "kuberay-provider", "--version", cwd=tmp_path)
+    assert "floor" in run(scripts / "kuberay-provider", "simulate", "--example", cwd=tmp_path)
     assert run(scripts / "kuberay-provider", "demo", cwd=tmp_path)  # it fails unless it scales

@@ -39,10 +39,19 @@ class RaySidecar:
         self._first_seen: dict[str, float] = {}
         self._timed_out_at: dict[str, float] = {}  # by group
         self._answered: object = None  # the last question that led to nothing
-        clock.after(PASS_S / 2, self._run_pass)
+        self._quiet_until = 0.0  # Before this, a pass would do nothing.
+        gcs.on_change = api.on_pod_change = self._on_change
+        clock.after(PASS_S / 2, self._tick)
+
+    def _on_change(self, _wakes: bool = True) -> None:
+        self._quiet_until = 0.0
+
+    def _tick(self) -> None:
+        self._clock.after(PASS_S, self._tick)
+        if self._every_pass or self._clock.now >= self._quiet_until:
+            self._run_pass()
 
     def _run_pass(self) -> None:
-        self._clock.after(PASS_S, self._run_pass)
         now, state = self._clock.now, self._gcs.state()
         nodes = {node.pod: node for node in state.nodes}
         pods = [pod for pod in self._api.pods.values() if not pod.terminating]
@@ -64,8 +73,17 @@ class RaySidecar:
             instances.append(Instance(pod.group, node, pod.kind == HEAD))
         instances += [Instance(group) for group in self._queued.elements()]
 
+        timeouts = [since + stock_scheduler.START_TIMEOUT_S for since in self._first_seen.values()]
+        timeouts += [
+            now + self._types[each.group]["idle_timeout_s"] - each.node.idle_for
+            for each in instances
+            if each.node and each.node.status == "idle" and not each.is_head
+            if not self._is_expired(each)
+        ]
+        self._quiet_until = min(timeouts, default=math.inf)
         self._schedule(instances, state.tasks)
         if leaving or self._queued:
+            self._on_change()
             self._write(self._dequeue(instances), leaving)
 
     def _schedule(self, instances: Sequence[Instance], waiting: Sequence[Counted]) -> None:
@@ -89,6 +107,7 @@ class RaySidecar:
         self._queued.update(launches)
         for node_id in idle:
             self._gcs.drain_idle(node_id, "")
+            self._on_change()
 
     def _room(self, instance: Instance) -> Mapping[str, float]:
         return instance.node.free if instance.node else self._types[instance.group]["resources"]

@@ -109,6 +109,17 @@ def test_the_passes_that_are_skipped_change_nothing(sidecar, seed):
     assert quick.cost > floor_cost(case)
 
 
+def test_every_task_finishes_with_all_features_on():
+    features = {
+        **{"roll": "true", "max-age": "2m", "protect-busy": "true", "optimize": "balanced"},
+        **{"price.small": "1", "price.large": "3", "headroom.small": "1", "limit": "GPU=6"},
+    }
+    case = random_scenario(0).with_annotations(features)
+    assert list(case.warnings()) == []
+    run = simulate(case, "provider")
+    assert (len(run.waits), run.unfinished_tasks) == (len(case.workload.tasks), 0)
+
+
 @both
 def test_a_cluster_past_the_limit_is_refused(sidecar):
     case = scenario([task(0, 100)] * 5000, worker_group("w", max_replicas=2**31 - 1))
