@@ -15,7 +15,8 @@ WITNESSES = 3
 # The cause may have been one bad image, so the prediction gets another chance.
 FORGET_SHORTFALL_S = 1800.0
 _TOLERANCE = 1e-4  # Ray's own precision
-_OF_ONE_NODE = ("ray.io/node-id", "ray.io/tpu-slice-name", "ray.io/tpu-worker-id")
+# Labels that begin so are of one node, or of the placement groups that are on it.
+_OF_ONE_NODE = ("_PG_", "ray.io/node-id", "ray.io/tpu-slice-name", "ray.io/tpu-worker-id")
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def observe(
 def _offer_of(node: RayNode) -> Offer:
     return Offer(
         {name: amount for name, amount in node.total.items() if is_declared(name)},
-        {key: value for key, value in node.labels.items() if key not in _OF_ONE_NODE},
+        {key: value for key, value in node.labels.items() if not key.startswith(_OF_ONE_NODE)},
     )
 
 

@@ -48,7 +48,9 @@ class SecondOpinion:
             if sum(each.count for each in (*facts.tasks, *facts.requested)) > MOST_REQUESTS:
                 raise _OutOfTime
             with _cpu_limit(BUDGET_S):
-                reply = ResourceDemandScheduler().schedule(_request(demand, facts, room, resizer))
+                reply = ResourceDemandScheduler().schedule(
+                    request_for(demand, facts, room, resizer)
+                )
         except _OutOfTime:
             self._rest_until = time.monotonic() + REST_S
             log.warning(
@@ -62,7 +64,7 @@ class SecondOpinion:
         return {launch.instance_type: launch.count for launch in reply.to_launch}
 
 
-def _request(demand: Any, facts: Facts, room: Mapping[str, int], resizer: Any) -> Any:
+def request_for(demand: Any, facts: Facts, room: Mapping[str, int], resizer: Any) -> Any:
     instances = [as_instance(str(n), *each) for n, each in enumerate(_workers(facts))]
     counts = Counter(each.im_instance.instance_type for each in instances)
     types = {

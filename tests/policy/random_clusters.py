@@ -1,9 +1,13 @@
 """Random clusters and demand. Few distinct values, so that ties and near misses are common."""
 
+from msgspec.structs import replace
 from ray._raylet import IMPLICIT_RESOURCE_PREFIX
+from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
 from ray.core.generated.common_pb2 import LabelSelectorOperator
-from ray.core.generated.instance_manager_pb2 import Instance
-from tests.fast import builders
+
+from kuberay_provider.ray_internals.state import Poll
+from tests.policy import rays_requests
+from tests.policy.builders import A_HEAD, facts, group, pending, running
 
 IN = LabelSelectorOperator.LABEL_OPERATOR_IN
 NOT_IN = LabelSelectorOperator.LABEL_OPERATOR_NOT_IN
@@ -21,14 +25,14 @@ SHAPES = [
     {"CPU": 1},
     {"CPU": 2},
     {"CPU": 4},
-    {"CPU": 0.3},
+    {"CPU": 0.25},
     {"CPU": 1, "GPU": 0},
     {"CPU": 1, "memory": 3},
     {"GPU": 1},
     {"CPU": 1, "GPU": 0.5},
     {"CPU": 1, "slot": 1, "memory": 1},
     {"CPU": 64},
-    {"node:2": 0.4},
+    {"node:g0-1": 0.5},
     {"CPU": 1, IMPLICIT_RESOURCE_PREFIX + "replica": 0.5},
     {},
 ]
@@ -37,86 +41,77 @@ SELECTORS = [
     [[("zone", IN, ["a"])]],
     [[("zone", NOT_IN, ["a"])]],
     [[("zone", IN, ["b"])], [("zone", IN, ["a", "c"])]],
-    [[("ray.io/node-id", IN, [f"{3:056x}"])]],
-    [[("ray.io/node-id", NOT_IN, [f"{1:056x}"]), ("zone", NOT_IN, ["c"])]],
-]
-STATUSES = [
-    *[Instance.RAY_RUNNING] * 7,
-    *[Instance.ALLOCATED] * 2,
-    Instance.QUEUED,
-    Instance.REQUESTED,
-    Instance.RAY_STOP_REQUESTED,
-    Instance.TERMINATING,
+    [[("ray.io/node-id", IN, ["g0-0"])]],
+    [[("ray.io/node-id", NOT_IN, ["g1-0"]), ("zone", NOT_IN, ["c"])]],
 ]
 
 
-def random_request(random):
-    types = [_node_type(random, f"group{n}") for n in range(random.randint(1, 3))]
-    head = builders.node_type("head", {"CPU": random.choice([0, 2])}, most=1)
-    workers = [_worker(random, n, random.choice(types)) for n in range(1, random.randint(1, 11))]
+def random_cluster(random, *, most_workers=4, scale=1, priorities=True):
+    """Our facts, and the GCS's message that their demand was read from."""
+    groups = [
+        _group(random, f"g{n}", most_workers, scale, priorities)
+        for n in range(random.randint(1, 3))
+    ]
     shapes = random.sample(SHAPES, random.randint(1, 4))
 
     def demand(kinds):
         return [
-            builders.tasks(random.randint(1, 9), random.choice(shapes), random.choice(SELECTORS))
+            rays_requests.tasks(
+                random.randint(1, 9 * scale), random.choice(shapes), random.choice(SELECTORS)
+            )
             for _ in range(kinds)
         ]
 
-    def availabilities():
-        return {each.name: random.choice([0.2, 1.0]) for each in types if random.random() < 0.3}
-
-    return builders.request(
-        [head, *types],
-        [builders.instance(0, head), *workers],
-        demand=demand(random.randint(0, 3)),
-        constraint=demand(random.choice([0, 0, 1, 2])),
-        gangs=[_gang(random, shapes) for _ in range(random.choice([0, 0, 1, 2, 5]))],
-        max_num_nodes=random.choice([None, None, None, 6, 12]),
-        disable_launch_config_check=random.random() < 0.9,
-        cloud_resource_availabilities=availabilities(),
-        recoverable_resource_availabilities=availabilities(),
-    )
+    reply = GetClusterResourceStateReply()
+    message = reply.cluster_resource_state
+    message.pending_resource_requests.extend(demand(random.randint(0, 3)))
+    if requested := demand(random.choice([0, 0, 1, 2])):
+        message.cluster_resource_constraints.add().resource_requests.extend(requested)
+    gangs = (_gang(random, n, shapes) for n in range(random.choice([0, 0, 1, 2, 5])))
+    message.pending_gang_resource_requests.extend(gangs)
+    poll, cpus = Poll(reply.SerializeToString()), {"CPU": random.choice([0, 2])}
+    head = replace(A_HEAD, nodes=(replace(A_HEAD.nodes[0], total=cpus, free=cpus),))
+    read = {name: getattr(poll.state, name) for name in ("tasks", "gangs", "requested")}
+    return facts(*groups, head=head, **read), poll.raw
 
 
-def _node_type(random, name):
-    return builders.node_type(
+def _group(random, name, most_workers, scale, priorities):
+    resources = random.choice(MACHINES)
+    labels = random.choice([{}, {"zone": "a"}, {"zone": "b"}])
+    count = random.randint(0, most_workers)
+    workers = [_worker(random, f"{name}-{n}", resources, labels) for n in range(count)]
+    owed = random.choice([0, 0, 0, 1, 2])
+    return group(
         name,
-        random.choice(MACHINES),
-        least=random.choice([0, 0, 0, 1, 2]),
-        most=random.choice([2, 4, 20, 20]),
-        labels=random.choice([{}, {"zone": "a"}, {"zone": "b"}]),
-        priority=random.choice([0, 0, 1]),
-        idle_timeout_s=random.choice([None, None, 1000]),
-        launch_config_hash=random.choice(["", "", "changed"]),
+        resources,
+        *workers,
+        owed=owed,
+        most=count + owed + random.choice([0, 2, 20, 20]) * scale,
+        labels=labels,
+        priority=random.choice([0, 0, 1]) * priorities,
     )
 
 
-def _worker(random, number, config):
+def _worker(random, name, resources, labels):
+    """A running one has its own `node:` resource, id label and object store, as in life."""
+    if random.random() < 0.25:
+        return pending(name)
+    total = {**resources, f"node:{name}": 1, "object_store_memory": 1000}
     used = random.choice(
-        [
-            {},
-            {},
-            {},
-            {"CPU": 1},
-            {"CPU": 2, "memory": 1},
-            {"object_store_memory": 500},
-            config.resources,
-        ]
+        [{}, {}, {"CPU": 1}, {"CPU": 2, "memory": 1}, {"object_store_memory": 500}, resources]
     )
-    return builders.instance(
+    labels = {**labels, "ray.io/node-id": name}
+    if random.random() < 0.2:
+        labels[f"_PG_{random.randrange(5)}"] = ""
+    worker = running(name, total, used, idle_for=random.choice([1, 90, 95]), labels=labels)
+    free = {key: amount for key, amount in worker.nodes[0].free.items() if amount > 0}
+    return replace(worker, nodes=(replace(worker.nodes[0], free=free),))
+
+
+def _gang(random, number, shapes):
+    return rays_requests.gang(
         number,
-        config,
-        random.choice(STATUSES),
-        used=used,
-        idle_ms=0 if used else random.choice([10, 90_000, 90_000, 95_000]),
-        labels={f"_PG_{random.randrange(6)}": ""} if random.random() < 0.2 else None,
-    )
-
-
-def _gang(random, shapes):
-    return builders.gang(
-        random.randrange(6),
         random.choices(shapes, k=random.randint(1, 4)),
-        random.choice([None, builders.SPREAD, builders.PACK]),
+        random.choice([None, rays_requests.SPREAD, rays_requests.PACK]),
         random.choice(SELECTORS),
     )

@@ -1,6 +1,7 @@
 """Ray's way to pack: fill every candidate, take the one that scores best, and repeat.
 
-A fill that would come out the same many times in a row is made once, with a count.
+A fill that would come out the same many times in a row is made once, with a count. Once a plan
+has made very many fills, a winner keeps its place for a while, so that cost stays linear.
 """
 
 from collections import Counter
@@ -11,6 +12,16 @@ from kuberay_provider.policy.packing.bins import IMPLICIT, SLACK, Bin, Fill, Wan
 from kuberay_provider.policy.packing.sieve import NOTHING, Sieve
 
 Rank = Callable[[Fill], tuple[Any, ...]]
+FILLS = 3000  # that one packer makes before it stops comparing every candidate at every step
+
+
+class Effort:
+    def __init__(self) -> None:
+        self.fills = 0
+
+    @property
+    def spent(self) -> bool:
+        return self.fills > FILLS
 
 
 def rays_rank(prefers_cpu_nodes: bool) -> Rank:
@@ -32,9 +43,9 @@ def rays_rank(prefers_cpu_nodes: bool) -> Rank:
 class Candidate:
     """One bin, and what it would take of what is left."""
 
-    def __init__(self, bin: Bin, wants: Sequence[Want], rank: Rank) -> None:
+    def __init__(self, bin: Bin, wants: Sequence[Want], rank: Rank, effort: Effort) -> None:
         fitting = [want for want in wants if want.left and want.room_in(bin)]
-        self.bin, self._rank = bin, rank
+        self.bin, self._rank, self._effort = bin, rank, effort
         self._names = {name for want in fitting for name in want.needs}
         self._wants = Sieve(fitting, _thrift)
         self.fill = Fill(bin, (), bin)
@@ -50,6 +61,7 @@ class Candidate:
 
     def fill_anew(self) -> Fill:
         bin, takes = self.bin, []
+        self._effort.fills += 1
         least = {name: -bin.has(name) - SLACK for name in self._names}
         for want in self._wants.having(least):
             if want.left and (number := min(want.left, want.room_in(bin))):
@@ -69,6 +81,7 @@ def best_first(
     wants: Sequence[Want],
     rank: Rank,
     supply: Callable[[Bin], int],
+    effort: Effort,
     *,
     in_turn: bool = False,
 ) -> Iterator[tuple[Fill, int]]:
@@ -76,7 +89,7 @@ def best_first(
 
     Of equal bins the first is used up first or, with `in_turn`, each has a turn, as groups do.
     """
-    candidates = [Candidate(bin, wants, rank) for bin in bins]
+    candidates = [Candidate(bin, wants, rank, effort) for bin in bins]
     while candidates := [each for each in candidates if supply(each.bin) > 0 and each.refresh()]:
         top = max(each.rank for each in candidates)
         best = [each for each in candidates if each.rank == top][: None if in_turn else 1]
@@ -86,8 +99,23 @@ def best_first(
         for each in best:
             if times := min(rounds, supply(each.bin)):
                 yield each.fill, times
+        if effort.spent:
+            yield from _more_of_the_same(best[0], supply, len(candidates))
         if in_turn:
             candidates.sort(key=set(best).__contains__)
+
+
+def _more_of_the_same(
+    winner: Candidate, supply: Callable[[Bin], int], most: int
+) -> Iterator[tuple[Fill, int]]:
+    """For as long as it takes the same kind of work."""
+    won = winner.fill.after
+    for _ in range(most):
+        if supply(winner.bin) <= 0 or not winner.refresh():
+            return
+        if (winner.fill.after.asked, winner.fill.after.label_rank) != (won.asked, won.label_rank):
+            return
+        yield winner.fill, 1
 
 
 def _safe_rounds(best: Sequence[Candidate], candidates: Sequence[Candidate]) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kuberay_provider.policy.limits.room import Room
-from kuberay_provider.policy.packing.best_first import Candidate, Rank, best_first
+from kuberay_provider.policy.packing.best_first import Candidate, Effort, Rank, best_first
 from kuberay_provider.policy.packing.bins import Bin, Fill, Want
 from kuberay_provider.policy.packing.sieve import BLOCK
 
@@ -20,11 +20,11 @@ _DEEPEST = 100
 
 
 class Prices:
-    def __init__(self, prices: Mapping[str, float], room: Room, rank: Rank) -> None:
+    def __init__(self, prices: Mapping[str, float], room: Room, rank: Rank, effort: Effort) -> None:
         # A free group still ranks by what it holds.
         self._prices = {name: max(price, 1e-9) for name, price in prices.items()}
         self._room, self._rays_rank = room, rank
-        self._steps = SEARCH_STEPS
+        self._steps, self._effort = SEARCH_STEPS, effort
 
     def cheapest(self, offers: Sequence[Bin], wants: Sequence[Want]) -> Iterator[tuple[Fill, int]]:
         """Like `best_first`."""
@@ -42,7 +42,7 @@ class Prices:
 
         rest = sum(worth[want] * want.left for want in wants)
         dearest = max(self._price(bin) * self._room.hosts[bin.kind.group] for bin in offers)
-        for fill, times in best_first(offers, wants, rank, self._supply):
+        for fill, times in best_first(offers, wants, rank, self._supply, self._effort):
             hosts = self._room.hosts[fill.before.kind.group]
             bulk = math.ceil((rest - _SEARCHED_REPLICAS * dearest) / value(fill) / hosts) * hosts
             if bulk <= 0:
@@ -50,11 +50,11 @@ class Prices:
             rest -= value(fill) * min(times, bulk)
             yield fill, min(times, bulk)
         left = [want for want in wants if want.left]
-        if 0 < len(left) <= BLOCK and len(offers) > 1:
-            candidates = [Candidate(bin, left, rank) for bin in offers]
+        if 0 < len(left) <= BLOCK and len(offers) > 1 and self._steps > 0:
+            candidates = [Candidate(bin, left, rank, self._effort) for bin in offers]
             for fill in self._search(candidates, left, rank):
                 yield fill, 1
-        yield from best_first(offers, left, rank, self._supply)
+        yield from best_first(offers, left, rank, self._supply, self._effort)
 
     def _price(self, bin: Bin) -> float:
         return self._prices[bin.kind.group]

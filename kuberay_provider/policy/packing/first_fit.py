@@ -48,6 +48,10 @@ class Shelf:
         for bin in self.bins[self._indexed :]:
             index[_ALL].append(bin)
             index["group", bin.kind.group].append(bin)
+            if bin.kind.staying:
+                index["staying",].append(bin)
+            if bin.kind.empty:
+                index["empty",].append(bin)
             for name, amount in bin.free.items():
                 if amount > 0:
                     index["resource", name].append(bin)
@@ -64,6 +68,8 @@ def _ways_to_look(want: Want) -> Iterator[list[_Key]]:
         yield [("label", one[0].key, value) for one in required for value in one[0].values]
     if demand.groups:
         yield [("group", name) for name in demand.groups]
+    if demand.only:
+        yield [("empty" if demand.only == "empty" else "staying",)]
     for name in want.needs:
         if not name.startswith(IMPLICIT):
             yield [("resource", name)]

@@ -4,13 +4,13 @@ A stage is a pool of workers that exist or will, or a market of groups that may 
 pool is packed exactly as Ray packs it. A large one is packed first fit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kuberay_provider.policy.demand.values import Demand
 from kuberay_provider.policy.limits.room import Room
-from kuberay_provider.policy.packing.best_first import Rank, best_first
+from kuberay_provider.policy.packing.best_first import Effort, Rank, best_first
 from kuberay_provider.policy.packing.bins import Bin, Fill, Kind, Want, after_taking, wants_of
 from kuberay_provider.policy.packing.cheapest import Prices
 from kuberay_provider.policy.packing.first_fit import Shelf
@@ -49,9 +49,15 @@ class _Step(NamedTuple):
 
 class Packer:
     def __init__(
-        self, stages: Sequence[Pool | Market], room: Room, rank: Rank, prices: Prices | None = None
+        self,
+        stages: Sequence[Pool | Market],
+        room: Room,
+        rank: Rank,
+        prices: Mapping[str, float] | None = None,
     ) -> None:
-        self._stages, self._room, self._rank, self._prices = stages, room, rank, prices
+        self._stages, self._room, self._rank, self._effort = stages, room, rank, Effort()
+        self._prices = Prices(prices, room, rank, self._effort) if prices else None
+        self._winners: dict[object, list[Bin]] = {}
         self._exact_pairs = EXACT_PAIRS
         self._steps: list[_Step] = []
         self._tentative = False
@@ -83,7 +89,7 @@ class Packer:
         if size <= EXACT_BINS and size * len(wants) <= self._exact_pairs:
             self._exact_pairs -= size * len(wants)
             bins = [bin for bin in (*pool.started.bins, *pool.untouched.bins) if bin.count]
-            for fill, times in best_first(bins, wants, self._rank, lambda bin: bin.count):
+            for fill, times in best_first(bins, wants, self._rank, lambda bin: bin.count, Effort()):
                 self._make(fill, times, pool)
             return
         for want in wants:
@@ -97,16 +103,26 @@ class Packer:
                         break
 
     def _launch(self, market: Market, wants: list[Want]) -> None:
+        """With very many placement groups, the groups that won the last such one get it first."""
+        kinds = ((*want.needs, want.demand.shape.selectors) for want in wants)
+        key, first = (id(market), frozenset(kinds)), len(self._steps)
+        if self._effort.spent and key in self._winners:
+            self._buy(self._winners[key], wants, market.into)
+        if any(want.left for want in wants):
+            self._buy(market.offers, wants, market.into)
+            self._winners[key] = list(dict.fromkeys(it.fill.before for it in self._steps[first:]))
+
+    def _buy(self, offers: Sequence[Bin], wants: list[Want], into: Pool) -> None:
         def supply(bin: Bin) -> int:
             return self._room.left(bin.kind.group)
 
-        offers = [bin for bin in market.offers if supply(bin)]
+        offers = [bin for bin in offers if supply(bin)]
         if self._prices and offers:
             fills = self._prices.cheapest(offers, wants)
         else:
-            fills = best_first(offers, wants, self._rank, supply, in_turn=True)
+            fills = best_first(offers, wants, self._rank, supply, self._effort, in_turn=True)
         for fill, times in fills:
-            self._make(fill, times, market.into, launched=True)
+            self._make(fill, times, into, launched=True)
 
     def _make(self, fill: Fill, times: int, pool: Pool, *, launched: bool = False) -> None:
         for want, number in fill.takes:

@@ -16,7 +16,6 @@ from kuberay_provider.policy.facts import Facts
 from kuberay_provider.policy.limits.room import Room
 from kuberay_provider.policy.packing.best_first import rays_rank
 from kuberay_provider.policy.packing.bins import Bin, Source
-from kuberay_provider.policy.packing.cheapest import Prices
 from kuberay_provider.policy.packing.packer import Market, Packer, Placement, Pool
 from kuberay_provider.policy.packing.supply import Supply
 
@@ -46,10 +45,9 @@ def plan_launches(facts: Facts, supply: Supply, demands: Demands, room: Room) ->
     rank = rays_rank(facts.variables.prefers_cpu_nodes)
     known = {name: g.settings.price for name, g in facts.groups.items()}
     dearest = max((price for price in known.values() if price is not None), default=None)
-    prices = None
-    if dearest is not None:
-        filled = {name: dearest if price is None else price for name, price in known.items()}
-        prices = Prices(filled, room, rank)
+    prices = {}
+    if dearest is not None:  # A group with no price counts as the dearest.
+        prices = {name: dearest if price is None else price for name, price in known.items()}
     tiers, last_resort = _tiers(facts, supply)
 
     def stages(whole: bool) -> _Stages:
