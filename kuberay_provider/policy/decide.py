@@ -55,7 +55,7 @@ def decide(facts: Facts, memory: Memory) -> tuple[Decision, Memory]:
         cancelled=leaving.cancelled,
         stays=leaving.stays,
         unmet=waits.unmet,
-        waiting=waits.waiting,
+        waiting=(*waits.waiting, *survey.advice.waiting),
         infeasible=waits.infeasible,
         waits={
             name: tuple(true.items())
@@ -69,7 +69,7 @@ def decide(facts: Facts, memory: Memory) -> tuple[Decision, Memory]:
             if wanted[name] or not (name in survey.failures or group.backs_off(facts.now))
         },
         needs_listing=needs_listing,
-        wants_holders=choice.wants_holders,
+        wants_holders=choice.wants_holders or survey.advice.wants_holders,
         next_deadline=survey.timer.next_deadline,
     )
     return decision, remembered
@@ -91,6 +91,7 @@ def _remember(survey: Survey, needs: Needs, leaving: Removals, launched: bool) -
             if not needs.needer((pod,))
         },
         retirements=leaving.retirements,
+        learning=survey.advice.learning,
         stand_ins=stand_ins.after_decision(survey.stand_ins, facts, launched),
     )
 

@@ -10,6 +10,7 @@ from kuberay_provider.policy.demand.delay import History
 from kuberay_provider.policy.demand.settling import Settling
 from kuberay_provider.policy.demand.stalls import Stalls
 from kuberay_provider.policy.offers import Record
+from kuberay_provider.policy.optimize.advice import Learning
 from kuberay_provider.policy.removal.retirements import Retirement
 from kuberay_provider.policy.stand_ins import StandIns
 from kuberay_provider.policy.starts import Starts
@@ -25,4 +26,5 @@ class Memory:
     stalls: Stalls = field(default_factory=dict)
     spare_since: Mapping[str, float] = field(default_factory=dict)  # pending pods, not needed
     retirements: Mapping[str, Retirement] = field(default_factory=dict)  # by replica
+    learning: Learning = field(default_factory=Learning)
     stand_ins: StandIns = field(default_factory=StandIns)

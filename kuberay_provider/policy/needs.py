@@ -57,6 +57,8 @@ class Needs:
         for group in facts.groups.values():
             if replicas_wanted := number_at(group.settings.headroom, facts.now):
                 self._keep_headroom(group, replicas_wanted)
+        for name, count in survey.advice.launches(room.launched).items():
+            self._launch(name, count, "the load that optimize expects")
 
     def _leans_on_pods_to_come(self) -> bool:
         kinds = (kind for _, _, kind in self.plan.placements if kind)

@@ -7,6 +7,7 @@ from kuberay_provider.policy.demand import delay, settling
 from kuberay_provider.policy.demand.values import Demands, merged
 from kuberay_provider.policy.facts import Facts, GroupFacts, Worker
 from kuberay_provider.policy.memory import Memory
+from kuberay_provider.policy.optimize.advice import advise
 from kuberay_provider.policy.replicas import Replica, replicas_in
 from kuberay_provider.policy.timer import Timer
 
@@ -33,8 +34,9 @@ class Survey:
                 self.failures[name] = failure
             self.floors[name] = group.spec.min_replicas * group.spec.hosts
 
+        self.advice = advise(facts, memory.learning, self.failures, self.timer)
         self.demands = Demands(
-            merged(facts.tasks, "task"),
+            merged(self.advice.tasks_to_launch_for(facts.tasks), "task"),
             [merged(gang.bundles, "placement-group", gang.name) for gang in facts.gangs],
             merged(facts.requested, "request_resources"),
         )

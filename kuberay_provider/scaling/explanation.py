@@ -21,6 +21,7 @@ Cause = Literal[
     "cannot-start",
     "paced",
     "placing",
+    "optimize",
 ]
 
 

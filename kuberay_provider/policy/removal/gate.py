@@ -146,7 +146,18 @@ class Release:
             replica.serves and needs.serving[name] - self.gone[True] - joined < self._floor
         ):
             return Stay("minReplicas", f"minReplicas is {self._group.spec.min_replicas}")
-        return None
+        return self._kept_warm(bool(joined))
+
+    def _kept_warm(self, joined: bool) -> Stay | None:
+        needs, name = self._needs, self._group.name
+        advice = self._survey.advice.by_group.get(name)
+        if advice is None or advice.shares is None:
+            return None
+        there = needs.serving[name] if joined else needs.staying[name] - needs.serving[name]
+        kept = (advice.shares.serving if joined else advice.shares.starting)[name]
+        if there - self.gone[joined] > kept:
+            return None
+        return Stay("optimize", f"optimize keeps it for {advice.why}")
 
     def keeps_failing_pods(self) -> bool:
         """A place in a queue, or a pull that is under way, is worth keeping while demand waits."""

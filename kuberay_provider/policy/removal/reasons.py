@@ -3,12 +3,14 @@
 from kuberay_provider.policy.removal import (
     aged,
     dead,
+    dearer,
     draining,
     failed,
     idle,
     outdated,
     over_maximum,
     requested,
+    surplus,
     terminating,
     timed_out,
 )
@@ -24,4 +26,6 @@ REASONS = (
     aged.candidates,
     failed.candidates,
     idle.candidates,
+    dearer.candidates,
+    surplus.candidates,
 )

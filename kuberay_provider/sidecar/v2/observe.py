@@ -12,6 +12,8 @@ from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.v2.ports import Ray
 from kuberay_provider.view import View
 
+TASK_SAMPLE = 200
+
 
 def observe(
     view: View, state: RayState, ray: Ray, variables: RayVariables, now: float, wants_holders: bool
@@ -21,6 +23,7 @@ def observe(
     workers = _Workers(nodes, dead, ray.holders() if wants_holders else None)
     heads = [workers.of(pod) for pod in view.live.values() if pod.kind == HEAD]
     removed = view.workers.keys() - view.census.keys()
+    optimizes = any(each.optimize != "off" for each in view.steering.policies.values())
     return Facts(
         now=now,
         groups={name: _group(view, census, workers) for name, census in view.census.items()},
@@ -29,6 +32,7 @@ def observe(
         tasks=state.tasks,
         gangs=state.gangs,
         requested=state.requested,
+        task_runs=tuple(ray.recent_tasks(TASK_SAMPLE)) if optimizes else (),
         understood=state.understood,
         scale_up_delay=view.steering.scale_up_delay,
         conservative=is_conservative(view.cluster.document),

@@ -1,0 +1,108 @@
+"""What `optimize` promises, on short simulated workloads."""
+
+import statistics
+
+from benchmarks.generated import about, batches, exponential, scenario, stream, task
+from kuberay_provider.simulation import simulate
+from kuberay_provider.simulation.workload import CapacityChange
+
+PRICES = {"spot": 0.3, "on-demand": 1.0}
+
+
+def run(case, mode="balanced"):
+    result = simulate(case.with_annotations({"optimize": mode}), "provider")
+    assert result.unfinished_tasks == 0
+    assert case.capacity or result.lost_tasks == 0
+    return result
+
+
+def pods_at(result, at, group="gpu"):
+    return sum(pod.group == group and pod.start <= at < pod.end for pod in result.lifetimes)
+
+
+def waits_from(result, start, end=float("inf")):
+    return [wait.seconds for wait in result.waits if start <= wait.start < end]
+
+
+def test_bursts_that_the_warm_worker_finishes_in_time_get_no_workers():
+    tasks = [task(35 * burst, 0.5) for burst in range(3) for _ in range(10)]
+    case = scenario(tasks, 15, least=1, most=8, idle_timeout=15)
+    ours, plain = run(case), run(case, "off")
+    assert ours.cost < 0.4 * plain.cost
+    assert ours.mean_wait_s <= 1.1 * plain.mean_wait_s + 1
+    assert pods_at(ours, 5) == 1, "those launched before any task had finished are cancelled"
+
+
+def test_a_trickle_of_spread_tasks_does_not_keep_every_worker():
+    tasks = [task(0, 25)] * 6 + [task(45 + 1.2 * n, 0.5, spread=True) for n in range(150)]
+    case = scenario(tasks, 15, least=1, most=6, idle_timeout=15)
+    ours, plain = run(case), run(case, "off")
+    assert pods_at(plain, 150) >= 5
+    assert pods_at(ours, 150) == 1
+    assert ours.cost < 0.5 * plain.cost
+    assert ours.mean_wait_s <= 1.1 * plain.mean_wait_s + 1
+
+
+def test_workers_that_are_never_idle_are_drained_and_lose_no_task():
+    # Each of eight workers always has one of its eight places in use.
+    tasks = [task(0, 20, 1 / 8)] * 64 + [task(30 + n, 9, 1 / 8, spread=True) for n in range(300)]
+    case = scenario(tasks, 15, most=8, idle_timeout=15)
+    assert pods_at(run(case, "off"), 300) == 8
+    assert pods_at(run(case), 300) <= 3
+
+
+def test_a_large_backlog_still_gets_every_worker():
+    tasks = [task(0, 2), *[task(20, 2)] * 1500]
+    case = scenario(tasks, 30, least=1, most=10)
+    assert run(case).mean_wait_s <= 1.02 * run(case, "off").mean_wait_s
+
+
+def test_long_tasks_behind_short_ones_of_the_same_shape_wait_only_a_little_longer():
+    tasks = [task(n, 0.5) for n in range(20)] + [task(30, 900)] * 6
+    case = scenario(tasks, 60, least=1)
+    assert max(waits_from(run(case), 30)) <= max(waits_from(run(case, "off"), 30)) + 15
+
+
+def test_a_worker_stays_warm_between_tasks_that_outlast_the_idle_timeout():
+    case = scenario([task(100 * n, 10) for n in range(20)], 120, idle_timeout=30)
+    assert max(waits_from(run(case), 800)) == 0
+    assert max(waits_from(run(case, "off"), 800)) >= 120
+
+
+def test_workers_start_ahead_of_a_rise_that_recurs_and_leave_between():
+    tasks = [task(1200 * burst, 30) for burst in range(4) for _ in range(8)]
+    ours = run(scenario(tasks, 60))
+    assert min(waits_from(ours, 0, 1)) >= 60
+    assert statistics.fmean(waits_from(ours, 3600)) < 20
+    assert pods_at(ours, 3600 - 300) == 0
+
+
+def test_the_pool_empties_soon_after_the_work_ends():
+    ours = run(scenario(stream(600, 0.5, exponential(4)), 60))
+    assert max(pod.end for pod in ours.lifetimes) < 600 + 15 * 60
+
+
+def test_a_steady_load_does_not_make_it_flap():
+    ours = run(scenario([task(4 * n, 10) for n in range(400)], 30))
+    assert not [pod for pod in ours.lifetimes if pod.start > 400]
+    assert max(waits_from(ours, 400)) == 0
+
+
+def test_work_moves_back_to_the_cheaper_group_and_the_replacement_comes_first():
+    capacity = [CapacityChange(0, "spot", 0), CapacityChange(200, "spot", 8)]
+    case = scenario([task(4 * n, 10) for n in range(300)], 30, prices=PRICES, capacity=capacity)
+    ours = run(case.with_annotations({"schedule-timeout": "30s", "retry-after": "5m"}))
+    left_at = min(pod.start for pod in ours.lifetimes if pod.group == "on-demand")
+    back_at = min(pod.start for pod in ours.lifetimes if pod.group == "spot")
+    assert left_at + 300 - 5 <= back_at <= left_at + 300 + 60
+    assert pods_at(ours, back_at + 29, "on-demand") >= 3
+    assert pods_at(ours, back_at + 120, "on-demand") == 0
+    assert max(waits_from(ours, back_at)) < 10
+    assert ours.lost_tasks == 0
+
+
+def test_cost_is_cheaper_than_balanced_and_latency_waits_less():
+    case = scenario(batches(8, exponential(120), 30, about(4)), 45)
+    cost, balanced, latency = (run(case, mode) for mode in ("cost", "balanced", "latency"))
+    assert cost.cost < balanced.cost < latency.cost
+    assert cost.mean_wait_s > balanced.mean_wait_s > latency.mean_wait_s
