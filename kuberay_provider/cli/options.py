@@ -37,7 +37,7 @@ file_option = click.option(
 gcs_address_option = click.option(
     "--gcs-address",
     metavar="HOST:PORT",
-    help="Where to read unmet demand. The default is RAY_ADDRESS, or in the head pod its own GCS.",
+    help="Ray's GCS. The default is RAY_ADDRESS, or in the head pod its own GCS.",
 )
 all_namespaces_option = click.option(
     "-A",

@@ -1,30 +1,57 @@
-"""A live cluster's status, read once or followed."""
+"""A live cluster's status, read once or followed, or that of a fleet."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
-from kuberay_provider.inspection.demand import ask_gcs, not_told
+import msgspec
+
+from kuberay_provider.errors import ProviderError
+from kuberay_provider.inspection.demand import Told, ask_gcs, not_told
 from kuberay_provider.inspection.head import SidecarsLog, read_head
 from kuberay_provider.inspection.head_endings import HeadEndings
-from kuberay_provider.inspection.in_charge import who_is_in_charge
-from kuberay_provider.inspection.status import ClusterStatus, cluster_status
+from kuberay_provider.inspection.in_charge import starts_our_sidecar, who_is_in_charge
+from kuberay_provider.inspection.status import (
+    ClusterStatus,
+    Unreadable,
+    cluster_status,
+    current_report,
+)
+from kuberay_provider.inspection.workers import what_is_missing, worker_statuses
 from kuberay_provider.kube import ApiError, ClusterApi, PodSource, pod_source
+from kuberay_provider.kube.pod_listing import PodLister
+from kuberay_provider.objects.pod import MADE_FROM_MARK
 from kuberay_provider.scaling.values import Snapshot
+from kuberay_provider.templates import outdated_workers
 
 INTERVAL_S = 1.0  # the default Role may not watch a RayCluster, so it is polled
 
 
-def read_status(clusters: ClusterApi, gcs_address: str | None) -> ClusterStatus:
-    return _Reader(clusters, _pods("list", clusters), gcs_address).read()
+class Ask(NamedTuple):
+    gcs_address: str | None = None
+    workers: bool = False
+    in_fleet: bool = False  # one address cannot be that of every cluster, so no GCS is asked
+
+
+def read_status(clusters: ClusterApi, ask: Ask) -> ClusterStatus:
+    return _Reader(clusters, _pods("list", clusters), ask).read()
+
+
+def read_fleet(fleet: Iterable[ClusterApi], workers: bool) -> Iterator[ClusterStatus | Unreadable]:
+    for clusters in fleet:
+        try:
+            yield read_status(clusters, Ask(workers=workers, in_fleet=True))
+        except ProviderError as error:
+            yield Unreadable(clusters.name, clusters.namespace, str(error))
 
 
 def watch_status(
-    clusters: ClusterApi, gcs_address: str | None, warn: Callable[[str], None]
+    clusters: ClusterApi, ask: Ask, warn: Callable[[str], None]
 ) -> Iterator[ClusterStatus]:
     """Each status that differs from the last. After the first, an outage is only a warning."""
     with closing(_pods("watch", clusters)) as pods:
-        reader = _Reader(clusters, pods, gcs_address)
+        reader = _Reader(clusters, pods, ask)
         shown, outdated = reader.read(), False
         yield shown
         while True:
@@ -48,18 +75,51 @@ def _pods(kind: str, clusters: ClusterApi) -> PodSource:
 
 
 class _Reader:
-    def __init__(self, clusters: ClusterApi, pods: PodSource, gcs_address: str | None) -> None:
-        self._clusters, self._pods, self._gcs_address = clusters, pods, gcs_address
+    def __init__(self, clusters: ClusterApi, pods: PodSource, ask: Ask) -> None:
+        self._clusters, self._pods, self._ask = clusters, pods, ask
         self._endings, self._sidecars_log = HeadEndings(clusters, pods), SidecarsLog(clusters)
+        self._compared: object = None
+        self._outdated: dict[str, str] = {}
 
     def read(self) -> ClusterStatus:
-        snapshot = Snapshot(self._clusters.get(), *self._pods.read())
+        snapshot, ask = Snapshot(self._clusters.get(), *self._pods.read()), self._ask
         cluster, head = snapshot.cluster, read_head(self._clusters, snapshot.pods)
-        if keeps_ending := self._endings.why_it_keeps_ending(cluster, head, time.time()):
-            # Its sidecar and its GCS come and go with it, and would only make the status flicker.
-            notices = who_is_in_charge(cluster, None, self._sidecars_log)
-            unknown = not_told("the head keeps ending.")
-            return cluster_status(snapshot, unknown, time.time(), notices, keeps_ending)
-        notices = who_is_in_charge(cluster, head, self._sidecars_log)
-        told = ask_gcs(snapshot, self._gcs_address, head, notices)
-        return cluster_status(snapshot, told, time.time(), notices)
+        keeps_ending = self._endings.why_it_keeps_ending(cluster, head, time.time())
+        # Its sidecar and its GCS come and go with it, and would only make the status flicker.
+        notices = who_is_in_charge(cluster, None if keeps_ending else head, self._sidecars_log)
+        if keeps_ending:
+            told = not_told("the head keeps ending.")
+        elif ask.in_fleet:
+            told = not_told("-A asks no GCS. Run status for this cluster, with --gcs-address.")
+        else:
+            told = ask_gcs(snapshot, ask.gcs_address, head, notices, holders=ask.workers)
+        status = cluster_status(snapshot, told, time.time(), notices, keeps_ending)
+        if not ask.workers:
+            return status
+        never_ours = head and head.sidecar and not starts_our_sidecar(head.sidecar)
+        ours_runs = not (never_ours or any(notice.rays_own_runs for notice in notices))
+        return self._with_workers(status, snapshot, told, ours_runs)
+
+    def _with_workers(
+        self, status: ClusterStatus, snapshot: Snapshot, told: Told, ours_runs: bool
+    ) -> ClusterStatus:
+        now = time.time()
+        report = current_report(told, now)
+        missing = list(what_is_missing(told, report))
+        try:
+            outdated = self._compare(snapshot)
+        except ApiError as error:
+            outdated = {}
+            missing.append(f"Outdated workers are not flagged: {error}")
+        workers = worker_statuses(snapshot, told, report, outdated, ours_runs, now)
+        return msgspec.structs.replace(status, workers=workers, workers_missing=missing)
+
+    def _compare(self, snapshot: Snapshot) -> dict[str, str]:
+        """It may read every pod in full, so a watch repeats it only after a change."""
+        clusters, cluster, pods = self._clusters, snapshot.cluster, snapshot.pods.values()
+        stamps = {pod.name: pod.mark(MADE_FROM_MARK) for pod in pods}
+        if (subject := (cluster.uid, cluster.generation, stamps)) != self._compared:
+            lister = PodLister(clusters.client, clusters.namespace, clusters.name)
+            self._outdated = outdated_workers(cluster, pods, lister.documents)
+            self._compared = subject
+        return self._outdated

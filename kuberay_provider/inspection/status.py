@@ -13,7 +13,9 @@ from kuberay_provider.inspection.annotation_checks import pod_annotation_problem
 from kuberay_provider.inspection.demand import Told, Unknown
 from kuberay_provider.inspection.head import current_head
 from kuberay_provider.inspection.in_charge import Notice
+from kuberay_provider.inspection.spend import Spend, spend_of
 from kuberay_provider.inspection.unreported import UnreportedDemand, unreported_demand
+from kuberay_provider.inspection.workers import WorkerStatus
 from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import Pod, Wait, WaitReason
 from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS, RayCluster
@@ -65,6 +67,17 @@ class ClusterStatus(msgspec.Struct, frozen=True):
     unmet_demand_unknown: str | None  # why the above is None
     waiting_demand: tuple[UnmetDemand, ...] | None  # it has a worker, or one is on its way
     unreported_demand: list[UnreportedDemand] | None  # None if the GCS could not be asked
+    spend: Spend | None  # None if no group has a price
+    workers: list[WorkerStatus] | None = None  # None unless they were asked for
+    workers_missing: list[str] | None = None  # what could not be told of them, and why
+
+
+class Unreadable(msgspec.Struct, frozen=True):
+    """In place of one cluster of a fleet."""
+
+    name: str
+    namespace: str
+    error: str
 
 
 def cluster_status(
@@ -78,7 +91,7 @@ def cluster_status(
     workers = workers_by_group(snapshot.pods.values())
     removed = sorted(workers.keys() - census.keys())
     report = told.report if isinstance(told.report, Explanation) else None
-    current = report if report and not is_silent(report, now) else Explanation(cluster.uid)
+    current = current_report(told, now) or Explanation(cluster.uid)
     return ClusterStatus(
         name=cluster.name,
         namespace=cluster.namespace,
@@ -102,10 +115,16 @@ def cluster_status(
         unreported_demand=None
         if isinstance(told.state, Unknown)
         else unreported_demand(told.state, (*report.unmet, *report.waiting) if report else ()),
+        spend=spend_of(snapshot, told),
     )
 
 
-def is_silent(report: Explanation, now: float) -> bool:
+def current_report(told: Told, now: float) -> Explanation | None:
+    report = told.report
+    return report if isinstance(report, Explanation) and not _is_silent(report, now) else None
+
+
+def _is_silent(report: Explanation, now: float) -> bool:
     return report.made_at is not None and now - report.made_at > SILENT_AFTER_S
 
 
@@ -215,7 +234,7 @@ def _utc(seconds: float) -> datetime:
 
 
 def _reported_conditions(explanation: Explanation, now: float) -> Iterator[Condition]:
-    if is_silent(explanation, now):
+    if _is_silent(explanation, now):
         since = _utc(explanation.made_at or now)
         message = f"no pass has finished since {since:%Y-%m-%d %H:%M} UTC: read the sidecar's log"
         yield Condition("SidecarSilent", True, message)

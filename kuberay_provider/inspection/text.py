@@ -1,12 +1,16 @@
 """A status or a report as text for a terminal. Others' words are kept to one printable line."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import click
 
 from kuberay_provider.inspection.findings import Report
-from kuberay_provider.inspection.status import ClusterStatus, GroupStatus
+from kuberay_provider.inspection.spend import Spend
+from kuberay_provider.inspection.status import ClusterStatus, GroupStatus, Unreadable
+from kuberay_provider.inspection.table import Row, counted, table
+from kuberay_provider.inspection.workers_text import workers_sections
 from kuberay_provider.kube.text import one_line
 from kuberay_provider.objects.ray_state import Resources
 
@@ -14,8 +18,8 @@ MESSAGES_PER_REASON = 3  # the kubelet's words name the pod, so each pod may hav
 MOST_UNREPORTED = 20
 _UNREPORTED = ("unreported", "Ray's GCS shows it, and no report from the sidecar has it")
 _COLOURS = {"error": "red", "warning": "yellow", "skipped": "cyan"}
-
-Row = Sequence[object]
+_FLEET_COUNTS = ("ready", "pending", "leaving")
+_GOOD = ("HeadReady", "Autoscaling")  # conditions
 
 
 def status_text(status: ClusterStatus) -> str:
@@ -27,13 +31,29 @@ def status_text(status: ClusterStatus) -> str:
     conditions = [(it.type, it.status, it.group, it.message) for it in status.conditions]
     sections = [
         f"RayCluster {status.namespace}/{status.name}, counted in pods",
-        _table(("GROUP", "MIN", "MAX", "DESIRED", "READY", "PENDING", "LEAVING"), counts),
-        _table(("WAITING", "PODS", "REASON", "MESSAGE"), waiting),
-        _table(("CONDITION", "STATUS", "GROUP", "MESSAGE"), conditions),
+        table(("GROUP", "MIN", "MAX", "DESIRED", "READY", "PENDING", "LEAVING"), counts),
+        table(("WAITING", "PODS", "REASON", "MESSAGE"), waiting),
+        table(("CONDITION", "STATUS", "GROUP", "MESSAGE"), conditions),
         "\n".join(f"Fix for {it.type}: {one_line(it.fix)}" for it in status.conditions if it.fix),
+        _spend(status.spend),
         _demand(status),
     ]
+    if status.workers is not None:
+        sections += workers_sections(status.workers, status.workers_missing or (), time.time())
     return "\n\n".join(filter(None, sections))
+
+
+def fleet_text(fleet: Sequence[ClusterStatus | Unreadable]) -> str:
+    """The overview comes last, where it stays on the screen."""
+    sections = [
+        f"{_heading(it.namespace, it.name)}\n"
+        + (f"Not read: {one_line(it.error)}" if isinstance(it, Unreadable) else status_text(it))
+        for it in fleet
+    ]
+    header = ("NAMESPACE", "NAME", "READY", "PENDING", "LEAVING", "PER HOUR", "NOTES")
+    return "\n\n".join(
+        [*sections, table(header, list(map(_fleet_row, fleet))) or "No RayClusters."]
+    )
 
 
 def report_text(report: Report) -> str:
@@ -41,19 +61,14 @@ def report_text(report: Report) -> str:
     for finding in report.findings:
         severity = click.style(f"{finding.severity:8}", fg=_COLOURS[finding.severity], bold=True)
         lines += [f"{severity} {one_line(finding.message)}", f"{'':8} Fix: {one_line(finding.fix)}"]
-    counts = ", ".join(_counted(report.count(kind), kind) for kind in ("error", "warning"))
+    counts = ", ".join(counted(report.count(kind), kind) for kind in ("error", "warning"))
     return "\n".join([*lines, one_line(f"{report.namespace}/{report.name}: {counts}")])
 
 
 def reports_text(reports: Sequence[Report]) -> str:
-    totals = (
-        _counted(sum(it.count(kind) for it in reports), kind) for kind in ("error", "warning")
-    )
-    sections = [
-        click.style(one_line(f"== {it.namespace}/{it.name}"), bold=True) + "\n" + report_text(it)
-        for it in reports
-    ]
-    return "\n\n".join([*sections, f"{_counted(len(reports), 'cluster')}: {', '.join(totals)}"])
+    totals = (counted(sum(it.count(kind) for it in reports), kind) for kind in ("error", "warning"))
+    sections = [f"{_heading(it.namespace, it.name)}\n{report_text(it)}" for it in reports]
+    return "\n\n".join([*sections, f"{counted(len(reports), 'cluster')}: {', '.join(totals)}"])
 
 
 def _waiting_rows(group: GroupStatus) -> Iterator[Row]:
@@ -77,7 +92,7 @@ def _demand(status: ClusterStatus) -> str:
     rows += [(_shape(it.resources), it.count, *_UNREPORTED) for it in unreported[:MOST_UNREPORTED]]
     if others := unreported[MOST_UNREPORTED:]:
         rows.append(("(other shapes: see -o json)", sum(it.count for it in others), *_UNREPORTED))
-    shown = _table(("UNMET DEMAND", "COUNT", "CAUSE", "MESSAGE"), rows)
+    shown = table(("UNMET DEMAND", "COUNT", "CAUSE", "MESSAGE"), rows)
     if status.unmet_demand_unknown:
         why = one_line(status.unmet_demand_unknown)
         return (
@@ -92,14 +107,35 @@ def _shape(resources: Resources) -> str:
     return ", ".join(f"{name}: {amount:.15g}" for name, amount in resources.items())
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def _table(header: Row, rows: Sequence[Row]) -> str:
-    if not rows:
+def _spend(spend: Spend | None) -> str:
+    if spend is None:
         return ""
-    cells = [["-" if cell is None else one_line(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    first, *rest = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return "\n".join([click.style(first, bold=True), *rest])
+    rows: list[Row] = [
+        (it.group, it.paid_pods, *map(_money, (it.price, it.per_hour, it.idle_per_hour)))
+        for it in spend.groups
+    ]
+    pods = sum(it.paid_pods for it in spend.groups)
+    rows.append(("(total)", pods, None, _money(spend.per_hour), _money(spend.idle_per_hour)))
+    return table(("SPEND", "PAID PODS", "PRICE", "PER HOUR", "IDLE PER HOUR"), rows)
+
+
+def _money(amount: float | None) -> str | None:
+    return None if amount is None else f"{amount:.4f}".removesuffix("0").removesuffix("0")
+
+
+def _heading(namespace: str, name: str) -> str:
+    return click.style(one_line(f"== {namespace}/{name}"), bold=True)
+
+
+def _fleet_row(status: ClusterStatus | Unreadable) -> Row:
+    if isinstance(status, Unreadable):
+        return status.namespace, status.name, None, None, None, None, "unreadable"
+    counts = [sum(getattr(it, key) for it in status.groups) for key in _FLEET_COUNTS]
+    notes = [
+        it.type if it.status else f"not {it.type}"
+        for it in status.conditions
+        if it.status != (it.type in _GOOD)
+    ]
+    notes += (waiting.reason.value for group in status.groups for waiting in group.waiting)
+    spend = _money(status.spend.per_hour) if status.spend else None
+    return status.namespace, status.name, *counts, spend, ", ".join(dict.fromkeys(notes))

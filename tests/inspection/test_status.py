@@ -328,7 +328,9 @@ def test_a_watch_warns_once_in_an_outage_and_ends_with_the_cluster(stage, relay,
     monkeypatch.setattr(client, "pause_after", lambda *_: 0)
     stage.cluster(worker_group("a"))
     warnings = []
-    statuses = reading.watch_status(open_cluster("c", None, Settings()), None, warnings.append)
+    statuses = reading.watch_status(
+        open_cluster("c", None, Settings()), reading.Ask(), warnings.append
+    )
     first = next(statuses)
     relay.inject("get rayclusters", faults.status(503), times=3 * client.MAX_TRIES)
     assert next(statuses) == first and len(warnings) == 1

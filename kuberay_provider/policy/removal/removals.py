@@ -20,6 +20,8 @@ from kuberay_provider.scaling.explanation import Stay
 
 KEEP_REPLACEMENT_S = 60.0  # after a drain begins, for Serve and others to move their actors
 LOOK_AGAIN_S = 0.5
+_BESIDE_BUSY = Stay("busy", "another host of its replica is busy")
+_UNMATCHED = Stay("numOfHosts", "it has no replica label, and such pods go numOfHosts at a time")
 _NO_HOLD = Stay("hold", "its results could not be protected from a drain, so it goes once idle")
 
 
@@ -119,6 +121,8 @@ class Removals:
             for candidate in released:
                 if candidate.replica.name not in unmatched:
                     self._remove(candidate)
+                else:
+                    self._stay(candidate.replica, _UNMATCHED)
             self._withdraw(group, release, released)
             self._explain_the_rest(group, release)
         for name, retirement in self.retirements.items():
@@ -212,8 +216,10 @@ class Removals:
             if replica.name in choice.refused:
                 self._stay(replica, choice.refused[replica.name][1])
             elif replica.busy:
-                if State.IDLE in replica.states:
-                    self._stay(replica, Stay("busy", "another host of its replica is busy"))
+                pin = gate.pin_of(replica, survey.facts)
+                for host in replica.hosts if pin or len(replica.hosts) > 1 else ():
+                    if pin or host.state is not State.BUSY:
+                        self.stays[host.pod.name] = pin or _BESIDE_BUSY
             elif stay := gate.pin_of(replica, survey.facts) or release.need_of(replica):
                 self._stay(replica, stay)
             else:
