@@ -36,7 +36,8 @@ spec:
           annotations:
             summary: "{{ $labels.ray_io_cluster }}: demand has waited for 30 minutes. Run kuberay-provider status."
         - alert: RayWorkersCannotStart
-          expr: sum by (namespace, ray_io_cluster, group, reason) (kuberay_provider_waiting_pods{reason=~"never-created|unschedulable|pull-failing|crash-looping"}) > 0
+          # Pods that fail and are replaced pass through other states, so look over a window.
+          expr: sum by (namespace, ray_io_cluster, group, reason) (max_over_time(kuberay_provider_waiting_pods{reason=~"never-created|unschedulable|pull-failing|crash-looping"}[2m])) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
@@ -48,3 +49,41 @@ spec:
           labels: {severity: info}
           annotations:
             summary: "{{ $labels.ray_io_cluster }}: {{ $labels.group }} has had no capacity for an hour. Run kuberay-provider status."
+        - alert: RayDrainSlow
+          expr: max by (namespace, ray_io_cluster, group) (kuberay_provider_longest_drain_seconds) > 3600
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.ray_io_cluster }}: a worker of {{ $labels.group }} has drained for an hour. Run kuberay-provider status --workers."
+        - alert: RayDrainForced
+          expr: sum by (namespace, ray_io_cluster, group) (increase(kuberay_provider_forced_drains_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.ray_io_cluster }}: drain-timeout stopped running work in {{ $labels.group }}. Read the autoscaler container's log."
+        - alert: RayRetirementBlocked
+          # A long roll always has a worker that waits, so it counts only while no drain begins.
+          expr: |
+            sum by (namespace, ray_io_cluster, group) (kuberay_provider_workers{reason=~"actor|replacement|hold"}) > 0
+            unless sum by (namespace, ray_io_cluster, group) (increase(kuberay_provider_drains_total[15m])) > 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.ray_io_cluster }}: workers of {{ $labels.group }} have been unable to retire for an hour. Run kuberay-provider status --workers."
+        - alert: RayWorkersUnused
+          # The busier of CPU and GPU counts, since GPU work often asks for no CPU.
+          expr: |
+            max by (namespace, ray_io_cluster, group) (
+              rate(kuberay_provider_used_seconds_total{resource=~"CPU|GPU|TPU"}[15m])
+              / (rate(kuberay_provider_paid_seconds_total[15m]) > 0)
+            ) < 0.05
+          for: 6h
+          labels: {severity: info}
+          annotations:
+            summary: "{{ $labels.ray_io_cluster }}: under 5% of {{ $labels.group }} has been used for 6 hours. Run kuberay-provider status --workers."
+        - alert: RayIdleSpendHigh
+          expr: |
+            sum by (namespace, ray_io_cluster) (rate(kuberay_provider_idle_spend_total[1h]))
+            / (sum by (namespace, ray_io_cluster) (rate(kuberay_provider_spend_total[1h])) > 0) > 0.5
+          for: 6h
+          labels: {severity: info}
+          annotations:
+            summary: "{{ $labels.ray_io_cluster }}: over half of the spend has been idle for 6 hours. Run kuberay-provider status --workers."

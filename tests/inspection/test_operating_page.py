@@ -3,6 +3,7 @@
 import re
 import shlex
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import pytest
@@ -15,7 +16,7 @@ from kuberay_provider.kube import pod_source
 from kuberay_provider.objects.pod import WaitReason
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.builders import running
-from kuberay_provider.scaling.explanation import Explanation, UnmetDemand
+from kuberay_provider.scaling.explanation import Cause, Explanation, UnmetDemand
 from kuberay_provider.settings import Settings
 from tests.inspection.staging import run
 
@@ -82,4 +83,5 @@ def test_the_annotations_do_what_the_page_says(example):
 
 def test_the_tables_hold_every_reason_and_version():
     assert all(f"| `{reason.value}` |" in PAGE for reason in WaitReason)
+    assert all(f"| `{cause}` |" in PAGE for cause in get_args(Cause))
     assert all(f"{name} {versions.tested_range(name)}" in PAGE for name in versions.TESTED)

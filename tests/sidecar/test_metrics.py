@@ -10,7 +10,8 @@ from kuberay_provider.sandbox import builders
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling.values import Intent
 from kuberay_provider.settings import Settings
-from kuberay_provider.sidecar.metrics import PREFIX, Metrics
+from kuberay_provider.sidecar.metrics import Metrics
+from kuberay_provider.sidecar.metrics.families import PREFIX
 
 ROOT = Path(__file__).parents[2]
 

@@ -128,4 +128,8 @@ class Loop:
         metrics.on_pass(
             result.view, now - began, now - (self._waiting_since or now), true_waits(result)
         )
+        retirements = self._autoscaler.memory.retirements
+        metrics.on_decision(
+            result.view, result.facts, result.decision, result.done.removals, retirements
+        )
         self._session.pass_finished()

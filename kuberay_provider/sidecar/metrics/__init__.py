@@ -1,30 +1,43 @@
 """Our Prometheus metrics, served beside Ray's.
 
-A label's values come from a fixed set or are the groups in the spec. Series by group are worked
-out from the last view when scraped, so a pass pays nothing for them and a removed group has none.
+A label's values come from a fixed set or are the groups and resources in the spec. Series by
+group are made anew for each scrape, so a removed group has none.
 """
 
+import threading
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from kuberay_provider.objects.pod import Wait, WaitReason
+from kuberay_provider.policy.decision import Decision, Removal
+from kuberay_provider.policy.facts import Facts
+from kuberay_provider.policy.removal.retirements import Retirement
 from kuberay_provider.scaling.events import Event
+from kuberay_provider.sidecar.metrics.drains import Drains
+from kuberay_provider.sidecar.metrics.families import PREFIX
+from kuberay_provider.sidecar.metrics.reasons import Reasons
+from kuberay_provider.sidecar.metrics.usage import Usage
 from kuberay_provider.view import View
 
-PREFIX = "kuberay_provider_"
 PATCH_RESULTS = ("applied", "conflict", "failed", "dry-run")
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Metrics(Collector):
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        clock: Callable[[], float] = time.time,
+        steady_clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.registry = CollectorRegistry()
-        self._clock = clock
+        self._clock, self._steady_clock = clock, steady_clock
+        self._usage, self._drains, self._reasons = Usage(), Drains(self.registry), Reasons()
+        self._lock = threading.Lock()  # for those three: scrapes come on other threads
         self._view: View | None = None
         self._waits: Mapping[str, Tally[Wait]] | None = None
         self._unmet_since: float | None = None
@@ -69,10 +82,24 @@ class Metrics(Collector):
         self._last_pass.set(now)
         self._pass_time.observe(seconds)
 
+    def on_decision(
+        self,
+        view: View,
+        facts: Facts,
+        decision: Decision,
+        removed: Sequence[Removal],
+        retirements: Mapping[str, Retirement],
+    ) -> None:
+        """Only the v2 sidecar makes decisions. `removed` are the removals that went through."""
+        with self._lock:
+            self._usage.observe(facts, view.snapshot.pods, self._steady_clock())
+            self._drains.observe(facts, removed, retirements)
+            self._reasons.observe(facts, decision)
+
     def on_reaction(self, seconds: float) -> None:
         self._reaction_time.observe(seconds)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         now, view, unmet_since = self._clock(), self._view, self._unmet_since
         yield GaugeMetricFamily(
             PREFIX + "unmet_demand_age_seconds",
@@ -95,6 +122,10 @@ class Metrics(Collector):
                 until = view.back_offs[name].until if name in view.back_offs else now
                 back_off.add_metric([name], max(until - now, 0))
         yield from (desired, running, waiting, back_off)
+        with self._lock:
+            usage = self._usage.families(self._steady_clock())
+            decided = [*usage, *self._drains.families(now), *self._reasons.families()]
+        yield from decided
 
     def _counter(self, name: str, summary: str, *labels: str) -> Counter:
         return Counter(PREFIX + name, summary, labels, registry=self.registry)
