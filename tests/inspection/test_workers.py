@@ -109,7 +109,7 @@ def test_under_rays_own_sidecar_the_gcs_still_tells_and_our_pins_hold_nothing(st
     stage.cluster(worker_group("a", replicas=2), annotations={"kuberay-provider/autoscaler": "ray"})
     stage.pod("a", "pinned", running(), annotations={KEEP_ANNOTATION: "true"})
     stage.pod("a", "works", running())
-    gcs[GCS] = Sight(b"", RayState((idle("pinned", 660), busy("works"))))
+    gcs[GCS] = Sight(b"", RayState((idle("pinned", 680), busy("works"))))
     printed = stage.run("status", *WORKERS).stdout
     assert "idle-timeout due 10m ago" in rows(printed)["pinned"]
     assert rows(printed)["works"].endswith("busy tasks or actors")
