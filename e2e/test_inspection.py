@@ -59,14 +59,21 @@ def test_the_operators_events_show_that_it_keeps_replacing_the_head(stage, relay
         event |= {"reason": "DeletedHeadPod", **fields}
         stage.admin.request("POST", f"/api/v1/namespaces/{stage.namespace}/events", event)
 
-    ended = "terminated status: &ContainerStateTerminated{ExitCode:137,Signal:0,Reason:OOMKilled,"
-    report("once", ended)
+    ended = (
+        "Deleted head Pod ns/c-head-a; Pod status: Failed; Ray container "
+        "terminated status: &ContainerStateTerminated{ExitCode:137,Signal:0,Reason:OOMKilled,"
+    )
+    report("one-ending-told-five-times", ended, count=5)
+    report("the-same-ending", ended.replace("Failed", "Running"))
     report("upgrade", "Deleted head Pod", count=5)
-    report("namesake", ended, about="an-earlier-cluster", count=5)
-    report("long-ago", ended, count=5, lastTimestamp=timestamp(0))
+    another = ended.replace("head-a", "head-b")
+    report("namesake", another, about="an-earlier-cluster", count=5)
+    report("long-ago", another, count=5, lastTimestamp=timestamp(0))
     assert "keeps ending" not in stage.run("status").stdout
-    report("again", ended, count=2)
+    report("again", another)
+    assert "(2 times," in str(stage.json("status"))
+    report("folded", f"(combined from similar events): {another}", count=3)
     with_no_head = stage.json("status")
-    assert "(3 times, last with exit code 137, OOMKilled)" in str(with_no_head)
+    assert "(5 times, last with exit code 137, OOMKilled)" in str(with_no_head)
     stage.pod(HEAD_GROUP, "head", running())
     assert stage.json("status") == with_no_head

@@ -20,7 +20,7 @@ def test_a_rayjob_switched_in_with_via_env(namespace):
         return status.get("jobDeploymentStatus") in ("Complete", "Failed") and status
 
     status = wait_for("the job to end", ended)
-    assert status["jobStatus"] == "SUCCEEDED", status.get("message")
+    assert status.get("jobStatus") == "SUCCEEDED", status.get("message")
     (host,) = hosts_in(namespace.kubectl("logs", "job/example"))
     assert "-cpu-worker-" in host
     cluster = Cluster(namespace, status["rayClusterName"])

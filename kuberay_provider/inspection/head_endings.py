@@ -23,6 +23,8 @@ AWAIT_ENDING_S = 15.0  # A replaced pod takes its log with it, so we must be the
 POLL_S = 0.5
 LAST_LINES, LAST_CHARACTERS = 3, 400
 _ROUTINE = re.compile(r"\s(INFO|SUCC) \S+ -- ")
+_FOLDED = "(combined from similar events)"
+_PHASE = re.compile(r"Pod status: \w+")  # It may change between two reports of one ending.
 _EXIT = re.compile(r"ExitCode:(-?[0-9]+),Signal:[0-9]+,Reason:(\w*)")
 
 
@@ -72,9 +74,8 @@ class HeadEndings:
         ]
         if not events:
             return Endings()
-        times = sum((it.get("series") or it).get("count") or 1 for it in events)
         ended = _EXIT.search(max(events, key=_last_seen)["message"])
-        return Endings(times, _exit(*ended.groups()) if ended else "a failed pod")
+        return Endings(_count(events), _exit(*ended.groups()) if ended else "a failed pod")
 
     def _await_last_words(self, head: Head | None, patience: float) -> str:
         deadline = time.monotonic() + patience
@@ -109,6 +110,16 @@ def last_words(log: str) -> str:
     lines = [line for line in lines if not _ROUTINE.search(line)] or lines
     words = " | ".join(lines[-LAST_LINES:])
     return words if len(words) <= LAST_CHARACTERS else "..." + words[-LAST_CHARACTERS:]
+
+
+def _count(events: list[Document]) -> int:
+    """The operator may report one ending many times, so a message counts once.
+
+    From the tenth different message on, Kubernetes folds them into one event, and counts there.
+    """
+    folded = [it for it in events if it["message"].startswith(_FOLDED)]
+    distinct = {_PHASE.sub("", it["message"]) for it in events if it not in folded}
+    return len(distinct) + sum((it.get("series") or it).get("count") or 1 for it in folded)
 
 
 def _has_settled(head: Head, now: float) -> bool:
