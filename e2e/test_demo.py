@@ -42,6 +42,11 @@ def test_on_demand_takes_over_from_spot():
     assert_in_order(shown, "they ran in group on-demand", "on-demand: replicas=0", "done")
 
 
+def test_a_roll_replaces_busy_workers():
+    shown = succeed("kuberay_provider", "demo", "--scenario", "roll")
+    assert_in_order(shown, "changing the workers' image", "is draining", "none was lost", "done")
+
+
 @pytest.mark.parametrize(
     ("change", "time_limit", "cause"),
     [

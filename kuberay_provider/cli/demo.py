@@ -9,10 +9,11 @@ import click
 @click.command("demo")
 @click.option(
     "--scenario",
-    type=click.Choice(["scale", "spot"]),
+    type=click.Choice(["scale", "spot", "roll"]),
     default="scale",
     show_default=True,
-    help="scale: two groups go up from zero and back. spot: on-demand covers a spot shortage.",
+    help="scale: two groups go up from zero and back. spot: on-demand covers a spot shortage. "
+    "roll: a new image replaces busy workers.",
 )
 def command(scenario: str) -> None:
     """Watch a real Ray cluster scale on this machine.

@@ -61,7 +61,7 @@ class Gang(msgspec.Struct, frozen=True):
 
 
 class RayNode(msgspec.Struct, frozen=True, gc=False):
-    """A hold is our own one-byte placement group, which keeps a draining raylet from exiting."""
+    """A hold is our own tiny placement group, which keeps a draining raylet from exiting."""
 
     id: str  # in hex
     pod: str  # empty if it was started without RAY_CLOUD_INSTANCE_ID
@@ -93,6 +93,7 @@ class Holder(msgspec.Struct, frozen=True):
     class_name: str = ""
     job: str = ""
     moves: bool = False  # its library takes it off a draining node, as Serve does
+    pooled: bool = False  # Data's: on a draining node it gets no work, and is not replaced
     forgotten: bool = False  # it is detached, and its job has ended
 
     def __str__(self) -> str:

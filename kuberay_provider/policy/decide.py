@@ -24,7 +24,9 @@ from kuberay_provider.policy.survey import Survey
 
 def decide(facts: Facts, memory: Memory) -> tuple[Decision, Memory]:
     if facts.head is None or not facts.head.nodes:
-        return Decision(), memory  # What Ray reports without its head is not to be trusted.
+        # What Ray reports without its head is not to be trusted, so nothing changes.
+        workers = (w for group in facts.groups.values() for w in (*group.workers, *group.ending))
+        return Decision(holds=frozenset(n.id for w in workers for n in w.nodes if n.held)), memory
     survey = Survey(facts, memory)
     choice = choose(survey)
     leaving = Removals(survey, choice)

@@ -21,6 +21,7 @@ class Removal(msgspec.Struct, frozen=True):
     cause: str
     why: str
     how: How
+    deadline: float | None = None  # of a graceful drain, for Serve and Train to plan by
 
 
 class Launch(msgspec.Struct, frozen=True):

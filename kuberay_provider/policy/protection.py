@@ -59,7 +59,7 @@ def _needs_it(worker: Worker) -> bool:
 
 
 def _is_busy(node: RayNode) -> bool:
-    return node.working or node.has_objects or (node.status == "busy" and not node.held)
+    return node.working or node.has_objects
 
 
 def _was_busy(node: RayNode) -> bool:

@@ -22,6 +22,7 @@ from kuberay_provider.ray_internals.holds import NAMESPACE
 
 MAX_ROWS = 50_000  # of each table, to bound our memory
 SERVE_FOLLOWS_DRAINS = hasattr(InnerGcsClient, "get_draining_nodes")
+_DATA_ACTOR = "MapWorker("
 _SERVE_NAMESPACE = "serve"
 _SERVE_PREFIX = "SERVE_"
 _SERVE_CONTROLLER = "SERVE_CONTROLLER_ACTOR"
@@ -67,7 +68,8 @@ def holders_of(
     for actor in actors:
         node = actor.address.node_id
         owned = (actor.owner_address.worker_id, node) in owners
-        yield node, holder(actor, actor.job_id, owned, kind="actor", class_name=actor.class_name)
+        its = {"class_name": actor.class_name, "pooled": actor.class_name.startswith(_DATA_ACTOR)}
+        yield node, holder(actor, actor.job_id, owned, kind="actor", **its)
     for group in groups:
         for node in dict.fromkeys(bundle.node_id for bundle in group.bundles if bundle.node_id):
             owned = (group.creator_actor_id, node) in creators

@@ -9,6 +9,7 @@ short-lived driver, one at a time. Nothing is remembered: the GCS says which hol
 
 import json
 import logging
+import math
 import os
 import subprocess
 import sys
@@ -28,7 +29,8 @@ TIME_LIMIT_S = 60
 BATCH = 200  # nodes in one order, which must fit a pipe's buffer
 SHOWS_WITHIN_S = 3.0  # after a driver has ended, the GCS's state shows what it did
 MAX_PAUSE_S = 60.0
-_LEAST_AMOUNT = 0.0001
+# A hold is known by its size, so both are amounts that no user would ask for.
+_BYTES, _SHARE_OF_NODE = 7, 0.0007
 # Meant for users' drivers: each would give ours a runtime_env, or run their code in it.
 _NOT_INHERITED = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK", "RAY_START_HOOK")
 
@@ -40,14 +42,18 @@ def is_hold_bundle(bundle: Resources) -> bool:
     if len(bundle) != 1:
         return False
     [(name, amount)] = bundle.items()
-    return (name, amount) == ("memory", 1) or (name.startswith("node:") and amount == _LEAST_AMOUNT)
+    return amount == _SHARE_OF_NODE if name.startswith("node:") else bundle == {"memory": _BYTES}
 
 
 def _bundle_for(node: RayNode) -> Resources:
     """Never object_store_memory: giving that back crashes the raylet."""
-    if node.free.get("memory", 0) >= 1:
-        return {"memory": 1}
-    return {f"node:{node.ip}": _LEAST_AMOUNT}
+    if node.free.get("memory", 0) >= _BYTES:
+        return {"memory": _BYTES}
+    return {f"node:{node.ip}": _SHARE_OF_NODE}
+
+
+def _is_recent(moment: float, now: float) -> bool:
+    return now < moment + SHOWS_WITHIN_S
 
 
 class _Order(NamedTuple):
@@ -58,11 +64,18 @@ class _Order(NamedTuple):
 class Holds:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._lock = threading.Lock()  # guards the next two
+        self._lock = threading.Lock()  # guards all below
         self._next: _Order | None = None
         self._thread: threading.Thread | None = None
         self._done: dict[tuple[str, bool], float] = {}  # when a node's hold was placed or removed
-        self.failure = ""  # why the last driver failed, until one succeeds
+        self._removing: Collection[str] = ()  # by the driver that runs now
+
+    def is_releasing(self, node_id: str) -> bool:
+        """Whether the GCS's state may show a hold that is about to go, or has gone."""
+        with self._lock:
+            if node_id in self._removing:
+                return True
+            return _is_recent(self._done.get((node_id, False), -math.inf), time.monotonic())
 
     def set_holds(self, node_ids: Collection[str], state: RayState) -> None:
         """Begin to make `state.holds` just these, as far as their nodes can take one."""
@@ -86,26 +99,25 @@ class Holds:
         while order := self._take():
             try:
                 self._drive(order)
+                pause = 1.0
             except (OSError, subprocess.SubprocessError) as error:
-                self.failure = str(error)
                 log.warning("Retiring workers wait, since our Ray driver failed: %s", error)
                 time.sleep(pause)
                 pause = min(pause * 2, MAX_PAUSE_S)
-            else:
-                self.failure = ""
-                now = time.monotonic()
+            with self._lock:
+                now, self._removing = time.monotonic(), ()
+                self._done = {step: at for step, at in self._done.items() if _is_recent(at, now)}
                 self._done.update({(node_id, True): now for node_id in order.place})
                 self._done.update({(node_id, False): now for node_id in order.remove})
 
     def _take(self) -> _Order | None:
         """The next batch, less what was just done. With none, the thread is to end."""
-        since = time.monotonic() - SHOWS_WITHIN_S
-        self._done = {step: at for step, at in self._done.items() if at > since}
         with self._lock:
-            wanted = self._next or _Order({}, [])
-            place = [item for item in wanted.place.items() if (item[0], True) not in self._done]
-            remove = [node_id for node_id in wanted.remove if (node_id, False) not in self._done]
-            self._next = _Order(dict(place[BATCH:]), remove[BATCH:])
+            wanted, now = self._next or _Order({}, []), time.monotonic()
+            done = {step for step, at in self._done.items() if _is_recent(at, now)}
+            place = [item for item in wanted.place.items() if (item[0], True) not in done]
+            remove = [node_id for node_id in wanted.remove if (node_id, False) not in done]
+            self._next, self._removing = _Order(dict(place[BATCH:]), remove[BATCH:]), remove[:BATCH]
             if place or remove:
                 return _Order(dict(place[:BATCH]), remove[:BATCH])
             self._thread = None

@@ -50,7 +50,12 @@ class Poll:
         return sorted(each.SerializeToString(deterministic=True) for kind in kinds for each in kind)
 
     def statuses(self) -> object:
-        return {node.node_id: node.status for node in self.raw.node_states}
+        """With what holds each draining node, since its last work ending changes no status."""
+        draining = autoscaler_pb2.DRAINING
+        return {
+            node.node_id: sorted(node.node_activity) if node.status == draining else node.status
+            for node in self.raw.node_states
+        }
 
     @cached_property
     def state(self) -> RayState:

@@ -128,7 +128,7 @@ def _autoscale(launch: Launch, link: Link, clusters: ClusterApi, metrics: "Metri
     dry_run = launch.settings.dry_run
     gcs = _connect_to_gcs(launch, link)
     log_dir = None if dry_run else _log_dir(gcs, link)
-    link.started(log_dir)
+    link.started(log_dir, gcs.address)
     reporting = Reporting(gcs.session_name, metrics)
     if not dry_run:
         reporting.publish(gcs, log_dir)
@@ -159,10 +159,16 @@ def _first_read(clusters: ClusterApi) -> RayCluster:
     return cluster
 
 
-def _connect_to_gcs(launch: Launch, link: Link) -> "Gcs":
-    from kuberay_provider.ray_internals.gcs import Gcs, own_ip
+def gcs_address(launch: Launch) -> str:
+    from kuberay_provider.ray_internals.gcs import own_ip
 
-    address = launch.gcs_address or join_address(own_ip(), GCS_PORT)
+    return launch.gcs_address or join_address(own_ip(), GCS_PORT)
+
+
+def _connect_to_gcs(launch: Launch, link: Link) -> "Gcs":
+    from kuberay_provider.ray_internals.gcs import Gcs
+
+    address = gcs_address(launch)
     dry_run = launch.settings.dry_run
     return _wait_for(f"the GCS at {address}", lambda: Gcs(address, dry_run=dry_run), link)
 

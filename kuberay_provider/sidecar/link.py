@@ -36,6 +36,7 @@ class Started:
     """The API server and the GCS have both answered."""
 
     log_dir: Path | None
+    gcs_address: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,9 @@ class Link(logging.Handler):
             self._next_heartbeat = now + HEARTBEAT_EVERY_S
             self.send(None)
 
-    def started(self, log_dir: Path | None) -> None:
+    def started(self, log_dir: Path | None, gcs_address: str | None = None) -> None:
         self.has_started = True
-        self.send(Started(log_dir))
+        self.send(Started(log_dir, gcs_address))
 
     def pass_finished(self) -> None:
         self.send(PassFinished())

@@ -11,7 +11,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -65,6 +65,7 @@ class Supervisor:
         self._autoscaler = autoscaler
         self._record = record or TrackRecord()
         self._note = FallbackNote(launch)
+        self._gcs_address: str | None = None  # once ours has reached the GCS
         self._pause = FIRST_PAUSE_S
         self._log = SidecarLog(launch.settings.log_format)
 
@@ -159,6 +160,7 @@ class Supervisor:
                 self._log.handle(message)
             elif isinstance(message, Started):
                 self._may_refuse = False
+                self._gcs_address = message.gcs_address
                 self._log.write_to(message.log_dir)
             elif not stopping:
                 longest_silence = max(longest_silence, time.monotonic() - heard_at)
@@ -221,6 +223,19 @@ class Supervisor:
         self, wanted: Callable[[], bool], reason: str | None = None, tries: float = math.inf
     ) -> None:
         self._log.write_to(None)  # It rotates monitor.log itself.
+        with ExitStack() as stack:
+            with suppress(OSError):  # Scaling matters more.
+                stack.enter_context(child_process(self._wind_down))
+            self._keep_rays_own_running(wanted, reason, tries)
+
+    def _wind_down(self) -> None:
+        from kuberay_provider.sidecar.winding_down import wind_down
+
+        wind_down(self._launch, self._gcs_address)
+
+    def _keep_rays_own_running(
+        self, wanted: Callable[[], bool], reason: str | None, tries: float
+    ) -> None:
         failures = 0
         while failures < tries:
             began = time.monotonic()

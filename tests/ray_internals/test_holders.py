@@ -69,7 +69,7 @@ def test_a_real_gcs_names_actors_and_groups_but_not_our_holds(api_server):
             import os, msgspec
             from kuberay_provider.ray_internals import holders, holds
             ray.init(namespace=holds.NAMESPACE)
-            assert ray.util.placement_group([{{"memory": 1}}], lifetime="detached").wait()
+            assert ray.util.placement_group([{{"memory": 7}}], lifetime="detached").wait()
             live = Cache.options(name="live", namespace="mine", lifetime="detached").remote()
             ray.get(live.ready.remote())
             found = holders.read_holders(os.environ["RAY_ADDRESS"], 30)

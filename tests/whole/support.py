@@ -19,9 +19,10 @@ def needs_ray(major, minor, why):
     return pytest.mark.skipif(installed < (major, minor), reason=f"this Ray {why}")
 
 
-def start(sandbox, *groups, flags=(), relay=None, **cluster):
+def start(sandbox, *groups, flags=(), relay=None, agents=False, **cluster):
     """A RayCluster with those groups, and its sidecar, which is running when this returns."""
-    sandbox.apply(raycluster("whole", *groups, rayVersion=RAY_VERSION, **cluster), wait=False)
+    manifest = raycluster("whole", *groups, rayVersion=RAY_VERSION, **cluster)
+    sandbox.apply(manifest, wait=False, agents=agents)
     sidecar = sandbox.start_sidecar(*flags, kubeconfig=relay and through(relay, sandbox))
     sandbox.wait_for(lambda: sandbox.ready(HEAD_GROUP), what="the head")
     says(sandbox, sidecar, "is autoscaling")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kuberay_provider.policy import starts
 from kuberay_provider.policy.facts import GroupFacts, State
+from kuberay_provider.policy.removal import retirements
 from kuberay_provider.policy.removal.candidates import Candidate, Rule
 from kuberay_provider.policy.survey import Survey
 
@@ -12,7 +13,7 @@ def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
     clocks = survey.starts[group.name]
     for replica in survey.replicas[group.name]:
         if State.DEAD in replica.states:
-            known = survey.memory.retirements.get(replica.name)
+            known = retirements.known(survey.memory.retirements, replica)
             cause, why = (
                 (known.cause, known.why) if known else ("dead", "it has no living Ray node")
             )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kuberay_provider.policy.facts import GroupFacts, State
+from kuberay_provider.policy.removal import retirements
 from kuberay_provider.policy.removal.candidates import Candidate, Rule
 from kuberay_provider.policy.survey import Survey
 
@@ -10,6 +11,6 @@ from kuberay_provider.policy.survey import Survey
 def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
     for replica in survey.replicas[group.name]:
         if State.DRAINING in replica.states:
-            known = survey.memory.retirements.get(replica.name)
+            known = retirements.known(survey.memory.retirements, replica)
             cause, why = (known.cause, known.why) if known else ("drained", "Ray is draining it")
             yield Candidate(replica, cause, why, Rule.UNDER_WAY)

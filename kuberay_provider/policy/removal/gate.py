@@ -6,9 +6,10 @@ The v1 sidecar, where Ray places the demand, asks `pinned`.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from kuberay_provider.objects.pod import HEAD, KEEP_ANNOTATION, Pod
+from kuberay_provider.objects.ray_state import Holder
 from kuberay_provider.objects.raycluster import Group, RayCluster
 from kuberay_provider.policy.facts import Facts, GroupFacts, State
 from kuberay_provider.policy.needs import Needs
@@ -23,6 +24,7 @@ from kuberay_provider.scaling.explanation import Stay
 from kuberay_provider.scaling.values import GroupSettings
 
 HOLDERS_UNKNOWN = Stay("actor", "which actors it holds could not be read")
+NOT_STARTED = "its replacement has yet to start"
 REMOVED_GROUP = Stay("removed-group", "its group is no longer in the spec, so it cannot be named")
 _NEEDED = {
     "demand": Stay("demand", "work that waits is about to use it"),
@@ -74,8 +76,10 @@ def pin_of(replica: Replica, facts: Facts) -> Stay | None:
 class Admission:
     """For one group."""
 
-    def __init__(self, group: GroupFacts, survey: Survey) -> None:
+    def __init__(self, group: GroupFacts, survey: Survey, leaving: Container[str]) -> None:
+        """`leaving` has the replicas of all groups that have been admitted so far."""
         self._group, self._facts = group, survey.facts
+        self._replicas, self._leaving = survey.replicas, leaving
         self._budget = group.settings.disruption_budget.of(len(survey.replicas[group.name]))
         self._retiring = 0
 
@@ -101,19 +105,35 @@ class Admission:
                 return Stay("budget", f"the disruption-budget is {self._budget} replica(s) at once")
         return None
 
+    def minds_holders(self, candidate: Candidate) -> bool:
+        return (
+            candidate.rule is Rule.ONCE_REPLACED
+            and self._group.settings.drain_timeout is None
+            and any(node.working for node in candidate.replica.nodes)
+        )
+
     def _held_by_actor(self, candidate: Candidate) -> Stay | None:
-        if not candidate.spares_actors or self._group.settings.drain_timeout is not None:
+        if not self.minds_holders(candidate):
             return None
         for host in candidate.replica.hosts:
-            if host.state is State.BUSY and any(node.working for node in host.nodes):
-                if host.holders is None:
-                    return HOLDERS_UNKNOWN
-                for holder in host.holders:
-                    if not holder.moves:
-                        return Stay(
-                            "actor", f"{holder} would never move, and no drain-timeout is set"
-                        )
+            if host.holders is None and host.nodes:
+                return HOLDERS_UNKNOWN
+            for holder in host.holders or ():
+                if candidate.spares_actors and not holder.moves:
+                    return Stay("actor", f"{holder} would never move, and no drain-timeout is set")
+                if holder.pooled and not self._is_also_elsewhere(holder, candidate.replica):
+                    return Stay("actor", f"its dataset would stall without {holder}")
         return None
+
+    def _is_also_elsewhere(self, holder: Holder, replica: Replica) -> bool:
+        """The actors of one pool look alike."""
+        return any(
+            holder in (host.holders or ())
+            for replicas in self._replicas.values()
+            for other in replicas
+            if other is not replica and other.name not in self._leaving and other.serves
+            for host in other.hosts
+        )
 
 
 class Release:
@@ -123,6 +143,7 @@ class Release:
         self._group, self._survey, self._needs = group, survey, needs
         self._floor = survey.floors[group.name]
         self.gone: Counter[bool] = Counter()  # pods, by whether they had joined
+        self.without_room: set[str] = set()  # replicas that go before their replacement starts
         self._one_is_going = any(
             State.DRAINING in replica.states or replica.terminating
             for replica in survey.replicas[group.name]
@@ -200,7 +221,7 @@ class Release:
             pods = (worker.pod for worker in group.workers if worker.state is State.PENDING)
             waits = (pod.wait or NOT_JOINED for pod in pods)
             wait = crash_loop(starts, group) or next(waits, group.missing)
-            return Stay("replacement", f"its replacement has yet to start{_in_brackets(wait)}")
+            return Stay("replacement", f"{NOT_STARTED}{_in_brackets(wait)}")
         if group.closed:
             return Stay("replacement", f"no replacement can start: {group.closed.message}")
         if needs.room.left(name):
@@ -212,6 +233,7 @@ class Release:
             return Stay("replacement", "there is no room for a replacement")
         if self._one_is_going or group.named or group.ending:
             return Stay("replacement", "there is no room for a replacement, so one goes at a time")
+        self.without_room.add(candidate.replica.name)
         return None
 
 

@@ -30,10 +30,11 @@ def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
 
 def leaves_at(replica: Replica, survey: Survey) -> float:
     now, last_used = survey.facts.now, -math.inf
+    # Our own hold resets Ray's idle clock, so one that was made for an idle replica stands for it.
+    is_due = getattr(survey.memory.retirements.get(replica.name), "cause", "") == "idle"
     for host in replica.hosts:
         if host.state is State.PENDING:
             last_used = max(last_used, survey.memory.spare_since.get(host.pod.name, now))
         for node in host.nodes:
-            # Our own hold stops Ray's idle clock, and is made only once a replica is to leave.
-            last_used = max(last_used, -math.inf if node.held else now - node.idle_for)
+            last_used = max(last_used, -math.inf if node.held and is_due else now - node.idle_for)
     return last_used + replica.group.idle_timeout

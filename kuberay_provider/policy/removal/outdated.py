@@ -11,7 +11,7 @@ def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
     replicas = survey.replicas[group.name] if group.settings.roll else ()
     outdated = [each for each in replicas if any(host.outdated for host in each.hosts)]
     for replica in sorted(outdated, key=lambda each: (each.busy, each.load)):
-        why = f"it is outdated: {max(host.outdated for host in replica.hosts)}"
+        why = f"it is outdated ({max(host.outdated for host in replica.hosts)})"
         yield Candidate(
             replica, "outdated", why, Rule.ONCE_REPLACED, (group.name,), spares_actors=True
         )

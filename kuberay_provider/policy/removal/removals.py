@@ -19,23 +19,28 @@ from kuberay_provider.policy.survey import Survey
 from kuberay_provider.scaling.explanation import Stay
 
 KEEP_REPLACEMENT_S = 60.0  # after a drain begins, for Serve and others to move their actors
-LOOK_AGAIN_S = 0.5
 _BESIDE_BUSY = Stay("busy", "another host of its replica is busy")
 _UNMATCHED = Stay("numOfHosts", "it has no replica label, and such pods go numOfHosts at a time")
+LOOK_AGAIN_S = 0.25
+# Serve waits for a new replica until a drain's deadline, and with no room would wait for ever.
+DEADLINE_WITHOUT_ROOM_S = 30.0
 _NO_HOLD = Stay("hold", "its results could not be protected from a drain, so it goes once idle")
 
 
 def choose(survey: Survey) -> Choice:
     choice, under_way = Choice(), survey.memory.retirements
     for group in survey.facts.groups.values():
-        admission = gate.Admission(group, survey)
+        admission = gate.Admission(group, survey, choice.leaving)
         for reason in REASONS:
             # Those that have begun keep their place in the budget.
             for each in sorted(
                 reason(group, survey), key=lambda c: c.replica.name not in under_way
             ):
                 if each.replica.name not in choice.admitted:
-                    _admit(each, admission.refusal(each), choice)
+                    refusal = admission.refusal(each)
+                    _admit(each, refusal, choice)
+                    if refusal is None or refusal.cause in ("actor", "budget"):
+                        choice.wants_holders |= admission.minds_holders(each)
     return choice
 
 
@@ -47,10 +52,8 @@ def _admit(candidate: Candidate, refusal: Stay | None, choice: Choice) -> None:
         if candidate.rule is not Rule.IF_UNNEEDED:
             refusal = _due(candidate, refusal)
         choice.refused.setdefault(replica.name, (replica, refusal))
-        choice.wants_holders |= refusal.cause == gate.HOLDERS_UNKNOWN.cause
         return
     choice.admitted[replica.name] = candidate
-    choice.wants_holders |= candidate.spares_actors and replica.busy
     if candidate.rule is not Rule.IF_UNNEEDED:
         choice.leaving.add(replica.name)
         if not replica.nodes:
@@ -72,7 +75,8 @@ class Removals:
         self.retirements: dict[str, Retirement] = {}
         arrived = self._arrived()
         for name, candidate in choice.admitted.items():
-            replica, known = candidate.replica, survey.memory.retirements.get(name)
+            replica = candidate.replica
+            known = retirements.known(survey.memory.retirements, replica)
             if known or (replica.nodes and candidate.rule is not Rule.IF_UNNEEDED):
                 retirement = known or Retirement(candidate.cause, candidate.why)
                 if known and not known.replaced and candidate.rule is Rule.ONCE_REPLACED:
@@ -128,8 +132,6 @@ class Removals:
         for name, retirement in self.retirements.items():
             replica = self._choice.admitted[name].replica
             self.holds.update(retirements.holds_wanted(retirement, replica, self._survey.timer))
-        if self.holds:  # Work that ends on a held node changes no status, and so starts no pass.
-            self._survey.timer.passed(self._survey.facts.now + LOOK_AGAIN_S)
         self.stays.update({each.pod.name: gate.REMOVED_GROUP for each in self._survey.facts.strays})
 
     def _released(
@@ -148,7 +150,8 @@ class Removals:
                 self._stay(candidate.replica, refusal)
                 continue
             if retirement and (candidate.rule is Rule.ONCE_REPLACED or _has_pods(needs, name)):
-                self.retirements[name] = replace(retirement, replaced=True)
+                no_room = retirement.without_room or name in release.without_room
+                self.retirements[name] = replace(retirement, replaced=True, without_room=no_room)
             yield candidate
 
     def _remove(self, candidate: Candidate) -> None:
@@ -163,7 +166,19 @@ class Removals:
             how = self._next_step(candidate, known)
         if how:
             hosts = tuple(host.pod for host in replica.hosts)
-            self.removals.append(Removal(hosts, candidate.cause, candidate.why, how))
+            deadline = self._deadline(replica) if how is How.GRACEFUL else None
+            self.removals.append(Removal(hosts, candidate.cause, candidate.why, how, deadline))
+
+    def _deadline(self, replica: Replica) -> float | None:
+        """Ray stops nothing at it."""
+        now, limits = self._survey.facts.now, [timed_out.timeout_in(replica.group)]
+        if self.retirements[replica.name].without_room:
+            limits.append(DEADLINE_WITHOUT_ROOM_S)
+        times = [now + limit for limit in limits if limit is not None]
+        times += [
+            host.pod.deletion_deadline for host in replica.hosts if host.pod.deletion_deadline
+        ]
+        return min(times, default=None)
 
     def _next_step(self, candidate: Candidate, retirement: Retirement) -> How | None:
         replica, timeout = candidate.replica, timed_out.timeout_in(candidate.replica.group)
@@ -171,11 +186,14 @@ class Removals:
         if timeout is not None and retirement.draining_since <= self._survey.facts.now:
             until = retirement.draining_since + timeout
             self._survey.timer.passed(until)
-        self._stay(
-            replica, Stay("draining", f"it leaves when its work ends: {candidate.why}", until)
-        )
         if not any(host.serves for host in replica.hosts):
+            why = f"it leaves when its work ends: {candidate.why}"
+            self._stay(replica, Stay("draining", why, until))
             return None
+        self._stay(replica, Stay("retiring", f"it is about to drain: {candidate.why}"))
+        # A hold that lands on a busy node changes no status, and so starts no pass.
+        if not retirements.hold_is_late(retirement, replica, self._survey.timer):
+            self._survey.timer.passed(self._survey.facts.now + LOOK_AGAIN_S)
         if retirements.is_held(replica):
             return How.GRACEFUL
         if not retirements.hold_is_late(retirement, replica, self._survey.timer):

@@ -10,8 +10,11 @@ The operator deletes a whole replica when one host ends, so there the holds also
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from kuberay_provider.objects.ray_state import RayNode
+from kuberay_provider.objects.retiring import retiring_note
 from kuberay_provider.policy.facts import State
 from kuberay_provider.policy.replicas import Replica
 from kuberay_provider.policy.timer import Timer
@@ -26,21 +29,39 @@ class Retirement:
     cause: str
     why: str
     replaced: bool = False
+    without_room: bool = False  # its replacement can start only once it has gone
     holding_since: float = math.inf
     draining_since: float = math.inf
     quiet_since: float = math.inf
 
 
+def known(remembered: Mapping[str, Retirement], replica: Replica) -> Retirement | None:
+    """From memory or, after a restart, from the note on a drained pod."""
+    if replica.name in remembered:
+        return remembered[replica.name]
+    for host in replica.hosts:
+        note = retiring_note(host.pod) if host.pod.marks and not host.serves else None
+        if note and note.since is not None and host.state is not State.PENDING:
+            return Retirement(note.cause, note.why, replaced=True, draining_since=note.since)
+    return None
+
+
 def observe(retirement: Retirement, replica: Replica, now: float) -> Retirement:
     if State.DRAINING not in replica.states:
         return retirement
-    nodes = replica.nodes
-    in_use = any(node.working or (node.has_objects and len(nodes) > 1) for node in nodes)
-    quiet = not in_use and not any(host.serves for host in replica.hosts)
+    quiet = not in_use(replica.nodes)
     return replace(
         retirement,
         draining_since=min(retirement.draining_since, now),
         quiet_since=min(retirement.quiet_since, now) if quiet else math.inf,
+    )
+
+
+def in_use(nodes: Sequence[RayNode]) -> bool:
+    """Whether a replica with these nodes still needs its holds."""
+    return any(
+        node.status != "draining" or node.working or (node.has_objects and len(nodes) > 1)
+        for node in nodes
     )
 
 

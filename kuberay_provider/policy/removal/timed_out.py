@@ -12,7 +12,8 @@ ABOVE_MAXIMUM_S = 600.0
 def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
     for replica in survey.replicas[group.name] if survey.memory.retirements else ():
         retirement = survey.memory.retirements.get(replica.name)
-        if retirement is None or replica.terminating or not replica.nodes:
+        in_use = any(node.working or node.has_objects for node in replica.nodes)
+        if retirement is None or replica.terminating or not in_use:
             continue
         timeout = timeout_in(group)
         if timeout is not None and survey.timer.passed(retirement.draining_since + timeout):

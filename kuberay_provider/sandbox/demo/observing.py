@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kuberay_provider.objects.pod import GROUP_LABEL
+from kuberay_provider.objects.pod import GROUP_LABEL, RETIRING_MARK
 from kuberay_provider.objects.raycluster import parse_raycluster
 from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.demo.scenarios import JOB_PREFIX
@@ -77,6 +77,8 @@ def pod_state(pod: Object) -> str:
         return "unschedulable"
     if status.get("phase") == "Failed":
         return "failed"
+    if '"since"' in pod["metadata"].get("annotations", {}).get(RETIRING_MARK, ""):
+        return "draining"
     return "running" if is_ready(pod) else "starting"
 
 

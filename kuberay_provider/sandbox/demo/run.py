@@ -3,6 +3,7 @@
 import time
 
 from kuberay_provider.errors import ProviderError
+from kuberay_provider.sandbox.admin import Object
 from kuberay_provider.sandbox.demo.observing import Observer
 from kuberay_provider.sandbox.demo.scenarios import Scenario
 from kuberay_provider.sandbox.demo.view import View
@@ -12,6 +13,7 @@ from kuberay_provider.sandbox.relay import Relay
 
 TIME_LIMIT_S = 180.0  # several times the usual, for a busy machine
 FRAME_S = 0.2
+NEW_IMAGE = "my-team/ray:new"
 
 
 class DemoFailed(ProviderError):
@@ -31,6 +33,11 @@ def run_demo(scenario: Scenario, view: View, time_limit: float = TIME_LIMIT_S) -
     view.say("done: the job succeeded, and every group is back at zero")
 
 
+def _change_image(cluster: Object) -> None:
+    for group in cluster["spec"]["workerGroupSpecs"]:
+        group["template"]["spec"]["containers"][0]["image"] = NEW_IMAGE
+
+
 def _play(scenario: Scenario, sandbox: Sandbox, relay: Relay, view: View, deadline: float) -> None:
     for group in scenario.out_of_capacity:
         sandbox.kubelet.behave(group, Behaviour.UNSCHEDULABLE)
@@ -43,9 +50,14 @@ def _play(scenario: Scenario, sandbox: Sandbox, relay: Relay, view: View, deadli
     sidecar = sandbox.start_sidecar(*scenario.sidecar_flags, kubeconfig=kubeconfig)
     job = sandbox.start_driver(scenario.job)
     observer = Observer(sandbox, relay, job)
+    cue = scenario.new_image_after
     while True:
         job_code, rows = job.poll(), observer.rows()
         view.show(rows, observer.news(rows))
+        if cue and cue in job.log:
+            view.say(f"changing the workers' image to {NEW_IMAGE}")
+            sandbox.edit(_change_image)
+            cue = None
         if job_code == 0 and not any(row.replicas or row.pods for row in rows):
             break
         if job_code:

@@ -16,6 +16,7 @@ class Scenario:
     job: str
     sidecar_flags: tuple[str, ...] = ()
     out_of_capacity: tuple[str, ...] = ()  # groups whose pods stay Unschedulable
+    new_image_after: str | None = None  # a line of the job's, at which the image is changed
 
 
 _TWO_STAGES = """
@@ -56,6 +57,32 @@ groups = set(ray.get([work.remote() for _ in range(2)]))
 print(f"job: they ran in group {' and '.join(groups)}")
 """
 
+_STEADY_WORK = """
+import os, time
+import ray
+
+@ray.remote(num_cpus=1, max_retries=0, num_returns=2)
+def work():
+    time.sleep(4)
+    return os.environ["RAY_CLOUD_INSTANCE_ID"], bytes(5_000_000)
+
+def wave():
+    pods, results = zip(*[work.remote() for _ in range(2)])
+    assert all(len(result) == 5_000_000 for result in ray.get(list(results)))
+    return set(ray.get(list(pods)))
+
+ray.init()
+print("job: keeps 2 tasks running, with large results and no retries")
+while len(old := wave()) < 2:
+    pass
+print("job: is under way on 2 pods")
+tasks, waves_on_new_pods = 0, 0
+while waves_on_new_pods < 2:
+    tasks += 2
+    waves_on_new_pods = 0 if wave() & old else waves_on_new_pods + 1
+print(f"job: now runs on new pods only; {tasks} tasks ran meanwhile, and none was lost")
+"""
+
 SCENARIOS = {
     "scale": Scenario(
         "Two groups scale up from zero and back (the GPU is only declared)",
@@ -79,5 +106,16 @@ SCENARIOS = {
         _ANY_TWO_WORKERS,
         sidecar_flags=("--schedule-timeout", "4"),
         out_of_capacity=("spot",),
+    ),
+    "roll": Scenario(
+        "A new image replaces busy workers, one at a time, and no task is lost",
+        raycluster(
+            "demo",
+            worker_group("cpu", max_replicas=3),
+            idle_timeout=IDLE_TIMEOUT_S,
+            annotations={"kuberay-provider/roll": "true"},
+        ),
+        _STEADY_WORK,
+        new_image_after="is under way",
     ),
 }

@@ -15,6 +15,7 @@ _COLOURS = {
     "patch": "cyan",
     "running": "green",
     "starting": "yellow",
+    "draining": "yellow",
     "unschedulable": "red",
     "failed": "red",
 }

@@ -77,9 +77,8 @@ def _drain(removal: Removal, nodes: RayNodes, ray: Ray) -> bool:
     if removal.how is How.FORCE:
         return all(ray.stop_node(node.id) for node in living)
     if removal.how is How.GRACEFUL:
-        deadlines = (pod.deletion_deadline for pod in removal.hosts if pod.deletion_deadline)
-        deadline = min(deadlines, default=None)
-        return all(ray.drain(n.id, message, deadline) for n in living if n.status != "draining")
+        serving = (node for node in living if node.status != "draining")
+        return all(ray.drain(node.id, message, removal.deadline) for node in serving)
     if any(state_of(host) is not State.IDLE for host in hosts):
         return False
     return all(ray.drain_idle(node.id, message) for node in living)

@@ -14,6 +14,7 @@ from kuberay_provider.sidecar.nodes import serving_pods
 from kuberay_provider.sidecar.v2.act import Done, act
 from kuberay_provider.sidecar.v2.collector import collector_paused
 from kuberay_provider.sidecar.v2.observe import observe
+from kuberay_provider.sidecar.v2.pod_marks import PodMarks
 from kuberay_provider.sidecar.v2.ports import Ray
 from kuberay_provider.view import View
 
@@ -36,9 +37,11 @@ class V2Autoscaler:
         ray: Ray,
         reporter: Callable[[PassResult], None] | None = None,
         variables: RayVariables | None = None,
+        marks: PodMarks | None = None,
     ) -> None:
         self._scaler, self._ray, self._reporter = scaler, ray, reporter
         self._variables = variables or RayVariables()
+        self._marks = marks  # without them, no worker is ever outdated or protected
         self._uid: str | None = None
         self.memory = Memory()
         self._wants_holders = False
@@ -61,15 +64,20 @@ class V2Autoscaler:
         if view.cluster.uid != self._uid:
             self._uid, self.memory = view.cluster.uid, Memory()
         now, had_holders = scaler.clock(), self._wants_holders
-        facts = observe(view, state, self._ray, self._variables, now, had_holders)
+        outdated = self._marks.outdated(view, now) if self._marks else {}
+        facts = observe(view, state, self._ray, self._variables, now, had_holders, outdated)
         decision, self.memory = decide(facts, self.memory)
         self._wants_holders = decision.wants_holders
         if revise:
             decision = revise(view, facts, decision)
+        if self._marks and not scaler.settings.dry_run:
+            self._marks.write(facts, decision, self.memory)
         done = act(decision, view, state, scaler, self._ray)
 
         again = done.unfinished or (decision.wants_holders and not had_holders)
         deadline = min(now if again else math.inf, decision.next_deadline, scaler.next_deadline)
+        if self._marks:
+            deadline = min(deadline, self._marks.next_deadline)
         result = PassResult(view, facts, decision, done, deadline)
         if self._reporter:
             self._reporter(result)

@@ -19,6 +19,7 @@ from kuberay_provider.scaler import Scaler
 from kuberay_provider.sidecar.session import Session
 from kuberay_provider.sidecar.v2.autoscaler import V2Autoscaler
 from kuberay_provider.sidecar.v2.left_to_ray import LeftToRay
+from kuberay_provider.sidecar.v2.pod_marks import PodMarks
 from kuberay_provider.sidecar.v2.report import Reporter, true_waits
 from kuberay_provider.steering import read_steering
 
@@ -51,7 +52,8 @@ class Loop:
         self._session, self._scaler, self._pods_changed = session, scaler, pods_changed
         self._left_to_ray = LeftToRay(session)
         reporter = Reporter(session.gcs, session.reporting, scaler.emit)
-        self._autoscaler = V2Autoscaler(scaler, RealRay(session.gcs), reporter, ray_variables())
+        ray, marks = RealRay(session.gcs), PodMarks(session.clusters, pods_changed.set)
+        self._autoscaler = V2Autoscaler(scaler, ray, reporter, ray_variables(), marks)
         self._read_cluster_at = self._pass_due_at = self._pass_allowed_at = 0.0
         self._demand: object = None
         self._nodes: object = None

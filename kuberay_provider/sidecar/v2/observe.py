@@ -16,11 +16,17 @@ TASK_SAMPLE = 200
 
 
 def observe(
-    view: View, state: RayState, ray: Ray, variables: RayVariables, now: float, wants_holders: bool
+    view: View,
+    state: RayState,
+    ray: Ray,
+    variables: RayVariables,
+    now: float,
+    wants_holders: bool,
+    outdated: Mapping[str, str],
 ) -> Facts:
     nodes = RayNodes(state, view.snapshot.pods)
     dead = nodes.dead_workers(view.live, ray.start_times)
-    workers = _Workers(nodes, dead, ray.holders() if wants_holders else None)
+    workers = _Workers(nodes, dead, ray.holders() if wants_holders else None, outdated)
     heads = [workers.of(pod) for pod in view.live.values() if pod.kind == HEAD]
     removed = view.workers.keys() - view.census.keys()
     optimizes = any(each.optimize != "off" for each in view.steering.policies.values())
@@ -46,20 +52,27 @@ def observe(
 
 class _Workers:
     def __init__(
-        self, nodes: RayNodes, dead: set[str], holders: Mapping[str, Sequence[Holder]] | None
+        self,
+        nodes: RayNodes,
+        dead: set[str],
+        holders: Mapping[str, Sequence[Holder]] | None,
+        outdated: Mapping[str, str],
     ) -> None:
         self.nodes, self._dead, self._holders = nodes, dead, holders
+        self._outdated = outdated
 
     def of(self, pod: Pod) -> Worker:
         living = self.nodes.living.get(pod.name)
+        outdated = self._outdated.get(pod.name, "")
         if not living:
             if pod.name in self.nodes.unsure:
                 return Worker(pod, State.BUSY)
-            return Worker(pod, State.DEAD if pod.name in self._dead else State.PENDING)
+            state = State.DEAD if pod.name in self._dead else State.PENDING
+            return Worker(pod, state, outdated=outdated)
         holders = None
         if self._holders is not None:
             holders = tuple(each for node in living for each in self._holders.get(node.id, ()))
-        return Worker(pod, state_of(living), living, holders=holders)
+        return Worker(pod, state_of(living), living, outdated=outdated, holders=holders)
 
 
 def state_of(living: Sequence[RayNode]) -> State:

@@ -4,6 +4,7 @@ Pods that need comparing are read on a thread. Until it answers, they count as u
 """
 
 import logging
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ class Outdated:
         self._reader = ThreadPoolExecutor(1, "templates")  # starts no thread until it is used
         self._groups: dict[str, _Group] = {}
         self._spec: tuple[str, int] | None = None
+        self.next_deadline = math.inf  # when to look again, even if nothing changes
 
     def look(
         self, cluster: RayCluster, rolling: Collection[str], pods: Mapping[str, Pod], now: float
@@ -41,13 +43,16 @@ class Outdated:
         """By pod of the `rolling` groups, the parts that differ from its template."""
         self._follow(cluster, now)
         outdated: dict[str, str] = {}
+        self.next_deadline = math.inf
         for name, group in self._groups.items():
             if name not in rolling and group.origins.doubtful_until is not None:
                 group.stamps, group.differing = {}, {}
                 continue
             own = [pod for pod in pods.values() if pod.group == name and pod.kind == WORKER]
             group.origins = group.origins.settled(own, now)
-            if name in rolling and group.origins.doubtful_until is not None:
+            if name in rolling and group.origins.doubtful_until is None:
+                self.next_deadline = min(self.next_deadline, group.origins.since + SETTLE_S)
+            elif name in rolling:
                 outdated |= self._judge(group, [pod for pod in own if not pod.ending], now)
         return outdated
 

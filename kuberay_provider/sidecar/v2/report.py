@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
+from kuberay_provider.kube.text import one_line
 from kuberay_provider.objects.pod import Wait, WaitReason
 from kuberay_provider.objects.ray_state import Resources
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.policy.decision import How
 from kuberay_provider.policy.facts import State
+from kuberay_provider.policy.removal.gate import HOLDERS_UNKNOWN, NOT_STARTED
 from kuberay_provider.ray_internals.channels import totals
 from kuberay_provider.ray_internals.gcs import Gcs
 from kuberay_provider.ray_internals.ray_status import RayStatus
@@ -28,6 +30,7 @@ class Reporter:
         self._gcs, self._reporting, self._emit = gcs, reporting, emit
         self._warned: set[str] = set()
         self._retiring: set[str] = set()
+        self._waits: set[str] = set()
         self._pods: set[str] = set()
 
     def __call__(self, result: PassResult) -> None:
@@ -85,6 +88,11 @@ class Reporter:
         for pod in sorted(retiring.keys() - self._retiring):
             self._say(f"Worker {pod} takes no new work, and {retiring[pod].message}.")
         self._retiring = set(retiring)
+        # One pod stands for all that wait for the same reason.
+        waits = {_gist(stay): pod for pod, stay in stays.items() if _cannot_retire(stay)}
+        for message in sorted(waits.keys() - self._waits):
+            self._emit(Event("notice", f"Worker {waits[message]} stays: {one_line(message)}."))
+        self._waits = set(waits)
         for removal in result.done.removals:
             if removal.how is How.FORCE:
                 pods = ", ".join(pod.name for pod in removal.hosts)
@@ -93,6 +101,16 @@ class Reporter:
     def _say(self, message: str, *, warning: bool = False) -> None:
         self._emit(Event("notice", message, warning=warning))
         self._reporting.tell_drivers(message, warning=warning)
+
+
+def _gist(stay: Stay) -> str:
+    """Without each step of a replacement's start: `_what_waits` tells those that matter."""
+    return "".join(stay.message.partition(NOT_STARTED)[:2])
+
+
+def _cannot_retire(stay: Stay) -> bool:
+    waits = stay.cause in ("actor", "replacement", "budget", "hold")
+    return waits and HOLDERS_UNKNOWN.message not in stay.message
 
 
 def explain(result: PassResult) -> Explanation:

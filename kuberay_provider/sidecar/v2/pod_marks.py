@@ -1,0 +1,41 @@
+"""The sidecar's annotations on workers' pods: what they tell a pass, and what it leaves on them."""
+
+from collections.abc import Callable
+
+from kuberay_provider.kube import ClusterApi
+from kuberay_provider.kube.pod_annotator import PodAnnotator
+from kuberay_provider.kube.pod_listing import PodLister
+from kuberay_provider.policy.decision import Decision
+from kuberay_provider.policy.facts import Facts
+from kuberay_provider.policy.memory import Memory
+from kuberay_provider.policy.protection import protection_changes
+from kuberay_provider.policy.removal.notes import note_changes
+from kuberay_provider.sidecar.v2.outdated import Outdated
+from kuberay_provider.view import View
+
+
+class PodMarks:
+    def __init__(self, clusters: ClusterApi, wake: Callable[[], None]) -> None:
+        lister = PodLister(clusters.client, clusters.namespace, clusters.name)
+        self._outdated = Outdated(lister.documents, wake)
+        self._annotator = PodAnnotator(clusters.client, clusters.namespace)
+
+    @property
+    def next_deadline(self) -> float:
+        return self._outdated.next_deadline
+
+    def outdated(self, view: View, now: float) -> dict[str, str]:
+        rolling = [name for name, group in view.steering.policies.items() if group.roll]
+        return self._outdated.look(view.cluster, rolling, view.live, now)
+
+    def write(self, facts: Facts, decision: Decision, memory: Memory) -> None:
+        """Returns at once. Each pod gets one patch, and the most urgent go first."""
+        changes: dict[str, dict[str, str | None]] = {}
+        for some in (
+            note_changes(facts, memory.retirements, decision.stays),
+            protection_changes(facts),
+            self._outdated.stamps_to_write(),
+        ):
+            for pod, annotations in some.items():
+                changes.setdefault(pod, {}).update(annotations)
+        self._annotator.want(changes)

@@ -1,0 +1,104 @@
+"""The corners of a retirement, on the simulation's clock."""
+
+from kuberay_provider.objects.ray_state import Holder
+from kuberay_provider.objects.retiring import retiring_note
+from kuberay_provider.policy.removal.notes import note_changes
+from kuberay_provider.policy.removal.removals import DEADLINE_WITHOUT_ROOM_S
+
+
+def busy(story, count=1):
+    story.submit("a", count)
+    assert story.slowly(8) == {"a": count}
+    return [story.world.node_of(pod.name) for pod in story.world.workers("a")]
+
+
+def write_notes(story):
+    story.iterate()
+    result, memory = story.process.result, story.process.autoscaler.memory
+    changes = note_changes(result.facts, memory.retirements, result.decision.stays)
+    for pod, annotations in changes.items():
+        story.world.change(pod, marks=tuple(item for item in annotations.items() if item[1]))
+    return {pod: retiring_note(story.world.pods[pod]) for pod in changes}
+
+
+def deadlines(story):
+    given, drain = [], story.gcs.drain
+
+    def recording(node_id, message, deadline):
+        given.append(deadline and round(deadline - story.world.now))
+        return drain(node_id, message, deadline)
+
+    story.gcs.drain = recording
+    return given
+
+
+def test_a_restart_keeps_the_reason_and_the_timeout_and_starts_no_second_replacement(story):
+    story.annotate("drain-timeout", "60")
+    [old], given = busy(story), deadlines(story)
+    story.world.change(old.pod, drain=True)
+    assert story.slowly(8) == {"a": 2} and given == [60]
+    assert write_notes(story)[old.pod].cause == "requested"
+    story.submit("a", 1)  # which fills the replacement
+    story.wait(40)
+    story.crash()
+    assert story.slowly(5) == {"a": 2} and old.alive
+    assert write_notes(story) == {}
+    story.wait(20)
+    story.iterate()
+    [stopped] = story.decision.removals
+    assert not old.alive and "kuberay-provider/drain asks" in stopped.why
+
+
+def test_a_waiting_request_says_why_and_can_be_withdrawn(story):
+    story.annotate("disruption-budget", "0")
+    [node] = busy(story)
+    story.world.change(node.pod, drain=True)
+    story.slowly(3)
+    assert write_notes(story)[node.pod].waits.startswith("the disruption-budget is 0")
+    story.world.change(node.pod, drain=False)
+    assert write_notes(story) == {node.pod: None}
+    assert not node.draining
+
+
+def test_a_request_withdrawn_after_the_hold_leaves_the_worker_its_idle_timeout(story):
+    story.world.group("a")["maxReplicas"] = 1
+    [node] = busy(story)
+    story.world.change(node.pod, drain=True)
+    while not story.world.holds_wanted:
+        story.iterate()
+    story.cluster_works(1)
+    story.world.change(node.pod, drain=False)
+    story.finish_tasks(1)
+    assert story.slowly(8) == {"a": 1}
+    assert node.alive and not (node.held or node.draining)
+
+
+def test_with_no_room_serve_is_given_a_deadline_and_workers_go_one_at_a_time(story):
+    story.world.group("a")["maxReplicas"] = 2
+    story.annotate("disruption-budget", "2")
+    nodes, given = busy(story, 2), deadlines(story)
+    for node in nodes:
+        story.world.change(node.pod, drain=True)
+    story.slowly(60)
+    assert given == [DEADLINE_WITHOUT_ROOM_S]
+    assert all(node.alive for node in nodes)
+
+
+def test_a_dataset_keeps_one_worker_with_actors_of_its_pool(story):
+    story.annotate("disruption-budget", "2")
+    nodes = busy(story, 2)
+    for node in nodes:
+        story.gcs.actors[node.id.hex()] = [Holder("actor", "", "MapWorker(M)", pooled=True)]
+        story.world.change(node.pod, drain=True)
+    story.slowly(15)
+    [kept] = [node for node in nodes if not node.draining]
+    assert "its dataset would stall" in story.decision.stays[kept.pod].message
+
+
+def test_holds_stay_while_the_head_is_missing_from_rays_report(story):
+    [node] = busy(story)
+    story.world.change(node.pod, drain=True)
+    story.slowly(8)
+    story.world.nodes[0].alive = False
+    story.slowly(3)
+    assert node.draining and node.held
