@@ -12,6 +12,11 @@ def busy(story, count=1):
     return [story.world.node_of(pod.name) for pod in story.world.workers("a")]
 
 
+def ask(story, node):
+    story.world.ever_due.add(node.pod)
+    story.world.change(node.pod, drain=True)
+
+
 def write_notes(story):
     story.iterate()
     result, memory = story.process.result, story.process.autoscaler.memory
@@ -35,7 +40,7 @@ def deadlines(story):
 def test_a_restart_keeps_the_reason_and_the_timeout_and_starts_no_second_replacement(story):
     story.annotate("drain-timeout", "60")
     [old], given = busy(story), deadlines(story)
-    story.world.change(old.pod, drain=True)
+    ask(story, old)
     assert story.slowly(8) == {"a": 2} and given == [60]
     assert write_notes(story)[old.pod].cause == "requested"
     story.submit("a", 1)  # which fills the replacement
@@ -52,7 +57,7 @@ def test_a_restart_keeps_the_reason_and_the_timeout_and_starts_no_second_replace
 def test_a_waiting_request_says_why_and_can_be_withdrawn(story):
     story.annotate("disruption-budget", "0")
     [node] = busy(story)
-    story.world.change(node.pod, drain=True)
+    ask(story, node)
     story.slowly(3)
     assert write_notes(story)[node.pod].waits.startswith("the disruption-budget is 0")
     story.world.change(node.pod, drain=False)
@@ -63,7 +68,7 @@ def test_a_waiting_request_says_why_and_can_be_withdrawn(story):
 def test_a_request_withdrawn_after_the_hold_leaves_the_worker_its_idle_timeout(story):
     story.world.group("a")["maxReplicas"] = 1
     [node] = busy(story)
-    story.world.change(node.pod, drain=True)
+    ask(story, node)
     while not story.world.holds_wanted:
         story.iterate()
     story.cluster_works(1)
@@ -78,7 +83,7 @@ def test_with_no_room_serve_is_given_a_deadline_and_workers_go_one_at_a_time(sto
     story.annotate("disruption-budget", "2")
     nodes, given = busy(story, 2), deadlines(story)
     for node in nodes:
-        story.world.change(node.pod, drain=True)
+        ask(story, node)
     story.slowly(60)
     assert given == [DEADLINE_WITHOUT_ROOM_S]
     assert all(node.alive for node in nodes)
@@ -89,7 +94,7 @@ def test_a_dataset_keeps_one_worker_with_actors_of_its_pool(story):
     nodes = busy(story, 2)
     for node in nodes:
         story.gcs.actors[node.id.hex()] = [Holder("actor", "", "MapWorker(M)", pooled=True)]
-        story.world.change(node.pod, drain=True)
+        ask(story, node)
     story.slowly(15)
     [kept] = [node for node in nodes if not node.draining]
     assert "its dataset would stall" in story.decision.stays[kept.pod].message
@@ -97,7 +102,7 @@ def test_a_dataset_keeps_one_worker_with_actors_of_its_pool(story):
 
 def test_holds_stay_while_the_head_is_missing_from_rays_report(story):
     [node] = busy(story)
-    story.world.change(node.pod, drain=True)
+    ask(story, node)
     story.slowly(8)
     story.world.nodes[0].alive = False
     story.slowly(3)
