@@ -52,6 +52,8 @@ def test_helm(namespace):
     before = cluster.get()["spec"]
     namespace.follow_manual("-o helm")
     after = cluster.get()["spec"]
+    (installer,) = after["headGroupSpec"]["template"]["spec"]["initContainers"]
+    del installer["env"]  # the note for `enable --remove`
     assert after["headGroupSpec"] == before["headGroupSpec"]
     assert after["autoscalerOptions"] == before["autoscalerOptions"]
 
