@@ -33,19 +33,21 @@ def work(until_drained):
     print("Started on", socket.gethostname(), flush=True)
     while until_drained and not ray._private.state.state.get_draining_nodes():
         time.sleep(0.2)
-    time.sleep(3)
-    return socket.gethostname()
+    return socket.gethostname(), bytes(5_000_000)
 
-first = ray.get(work.remote(True))
-print("Ran on", first, flush=True)
-print("Ran on", ray.get(work.remote(False)), flush=True)
+for until_drained in (True, False):
+    print("Ran on", ray.get(work.remote(until_drained))[0], flush=True)
 time.sleep(1000)
 """
 
 
-def running_cluster(namespace):
+def running_cluster(namespace, *, slow_to_stop=False):
     manifest = stock_cluster()
-    manifest["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 60
+    manifest["spec"]["autoscalerOptions"]["idleTimeoutSeconds"] = 600
+    if slow_to_stop:  # Ray hears nothing of an eviction, so any drain is the sidecar's.
+        worker = pod_specs(manifest["spec"])[1]
+        worker["containers"][0]["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", "60"]}}}
+        worker["terminationGracePeriodSeconds"] = 60
     switch_in(namespace, manifest)
     cluster = Cluster(namespace)
     wait_for("our sidecar", cluster.sidecar_starts)
@@ -70,7 +72,7 @@ def test_a_roll_of_the_image_fails_no_serve_request(namespace):
 
 
 def test_an_evicted_worker_finishes_its_task_while_a_replacement_starts(namespace):
-    cluster = running_cluster(namespace)
+    cluster = running_cluster(namespace, slow_to_stop=True)
     with cluster.driver(TWO_TASKS) as printed:
         (old,) = wait_for("the task", lambda: re.findall(r"Started on ([\w-]+)", printed()))
         cluster.evict(old)
