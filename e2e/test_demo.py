@@ -47,6 +47,12 @@ def test_a_roll_replaces_busy_workers():
     assert_in_order(shown, "changing the workers' image", "is draining", "none was lost", "done")
 
 
+def test_optimize_costs_less_than_rays_sidecar():
+    shown = succeed("kuberay_provider", "demo", "--scenario", "saving")
+    rays, ours = map(int, re.findall(r"(\d+) pod-seconds under .*, and (\d+) under", shown)[0])
+    assert ours < rays, shown
+
+
 @pytest.mark.parametrize(
     ("change", "time_limit", "cause"),
     [
@@ -54,7 +60,10 @@ def test_a_roll_replaces_busy_workers():
         ({"job": "import signal; signal.pause()"}, 0, "the job did not finish in time"),
         ({"job": ""}, 200, "group cpu never scaled up"),
         (
-            {"job": "", "cluster": raycluster("c", worker_group("a", replicas=1, min_replicas=1))},
+            {
+                "job": "",
+                "cluster": raycluster("c", worker_group("a", replicas=1), idle_timeout=600),
+            },
             20,
             "workers did not scale down in time",
         ),

@@ -60,13 +60,22 @@ class PoolAdvice:
         """Work that chose its worker by a label would only come back."""
         return self.known.at - self.known.particular_at > DAY
 
+    @property
+    def keeps_large(self) -> bool:
+        """A small, long task that lands on an idle large worker would hold all of it for hours."""
+        known = self.known
+        missed_lately = known.at - known.missed_large_at < LONG * known.starts.seconds
+        return self._has_short_tasks or missed_lately
+
+    @property
+    def _has_short_tasks(self) -> bool:
+        return self.known.task_time <= max(self.known.starts.seconds, _SHORT_TASK_S)
+
     def can_leave(self, worker: Worker) -> bool:
         """Whether its work is known to end soon."""
         if worker.pod.keep or worker.state is State.IDLE:
             return not worker.pod.keep
-        known = self.known
-        is_short = known.task_time <= max(known.starts.seconds, _SHORT_TASK_S)
-        return is_short and not known.has_stalled and worker.holders == ()
+        return self._has_short_tasks and not self.known.has_stalled and worker.holders == ()
 
     def cheaper_groups(self, group: GroupFacts) -> tuple[str, ...]:
         """Those that its work may move to: they can grow, or have workers already."""
@@ -116,6 +125,8 @@ def advise(facts: Facts, last: Learning, failing: Collection[str], timer: Timer)
             known = known._replace(particular_at=now, waited_at=now)
         elif load.queued:
             known = known._replace(waited_at=now)
+        if now - known.shrank_at < pool.idle_timeout and _has_large_work(facts, pool):
+            known = known._replace(missed_large_at=now)
         sound = [
             group.name
             for group in pool.groups
@@ -147,7 +158,15 @@ def _keep(each: PoolAdvice, replays: Replays, timer: Timer) -> None:
     expected = replays.recurrence.workers_at(now)
     warm = min(replays.warm + expected, pool.most)
     keep = max(workers_to_keep(replays), warm)
-    each.shares = share_out(pool, keep, warm, each.sound, each.can_leave, each.may_move_work)
+    each.shares = share_out(
+        pool,
+        keep,
+        warm,
+        each.sound,
+        each.can_leave,
+        moves=each.may_move_work,
+        keeps_large=each.keeps_large,
+    )
     each.warm, each.why = warm, "a rise that recurs" if expected else "the recent load"
     is_over = known.load.serving >= max(keep, pool.least) + 1
     since = min(known.surplus_since, now) if is_over else math.inf
@@ -156,7 +175,7 @@ def _keep(each: PoolAdvice, replays: Replays, timer: Timer) -> None:
         timer.passed(rise.launch_at)
     timer.passed(known.due)
     if known.load.free and known.load.serving > pool.least:
-        timer.passed(now + max(known.starts.seconds / 6, 1.0))
+        timer.passed(now + max(known.starts.seconds / 6, known.step))
 
 
 def _counts(tasks: Sequence[Counted]) -> Counter[Shape]:
@@ -195,6 +214,11 @@ def _has_particular_work(facts: Facts, pool: Pool) -> bool:
         pool.share(item for item in shape.resources if not item[0].startswith("node:")) < math.inf
         for shape in (*bundles, *chosen)
     )
+
+
+def _has_large_work(facts: Facts, pool: Pool) -> bool:
+    largest = max(pool.sizes.values())
+    return any(1 + SLACK < pool.share(each.shape.resources) <= largest for each in facts.tasks)
 
 
 def _is_particular(shape: Shape) -> bool:

@@ -13,6 +13,7 @@ from kuberay_provider.policy.facts import State
 from kuberay_provider.policy.optimize.learning import Learned, Replays
 from kuberay_provider.policy.optimize.load import room_taken
 from kuberay_provider.policy.optimize.pools import SLACK, Pool
+from kuberay_provider.policy.optimize.timing import Starts
 
 
 class Forecast(NamedTuple):
@@ -50,7 +51,7 @@ def forecast(known: Learned, replays: Replays, pool: Pool, waiting: Sequence[Cou
     wanted = math.ceil(max(min(left, left * task_time / clearing - turning), 0.0) - SLACK)
 
     useful = 0.0
-    for joins_at, size in _arrivals(pool, start_time):
+    for joins_at, size in _arrivals(pool, known.starts):
         if left_after(max(joins_at - now, 0.0)) <= useful:
             break
         useful += size
@@ -70,9 +71,9 @@ def forecast(known: Learned, replays: Replays, pool: Pool, waiting: Sequence[Cou
     )
 
 
-def _arrivals(pool: Pool, start_time: float) -> list[tuple[float, float]]:
+def _arrivals(pool: Pool, starts: Starts) -> list[tuple[float, float]]:
     return sorted(
-        (worker.pod.created_at + start_time, pool.sizes[group.name])
+        (starts.pending[worker.pod.name] + starts.seconds, pool.sizes[group.name])
         for group in pool.groups
         for worker in group.workers
         if worker.state is State.PENDING

@@ -30,7 +30,9 @@ def share_out(
     warm: float,
     sound: Collection[str],
     can_leave: Callable[[Worker], bool],
+    *,
     moves: bool,
+    keeps_large: bool,
 ) -> Shares:
     """`keep` workers may stay, and `warm` are worth launching. `sound` groups can grow."""
     shares, sizes = Shares(), pool.sizes
@@ -51,6 +53,8 @@ def share_out(
         for name in (group.name for group in pool.groups):
             # A large worker is not kept for a small remainder.
             kept[name] = min(supply[name], max(math.floor(left / sizes[name] + 0.5), 0))
+            if sizes[name] > 1 and not keeps_large:
+                kept[name] = 0
             left -= kept[name] * sizes[name]
     movable = Counter(shares.serving) if moves else Counter()
     shares.serving.update(fixed)

@@ -57,6 +57,8 @@ class Learned(NamedTuple):
     waited_at: float = -math.inf  # when any work last waited, or we began to look
     particular_at: float = -math.inf  # when work last waited that only some workers may take
     surplus_since: float = math.inf
+    shrank_at: float = -math.inf  # when it last lost more than its smallest worker at once
+    missed_large_at: float = -math.inf  # when work that needs a large worker waited soon after
 
     @property
     def task_time(self) -> float:
@@ -84,6 +86,7 @@ def learn(
         load=load,
         starts=known.starts.after(pool, facts),
         tasks=known.tasks.after(pool, finished),
+        shrank_at=now if load.serving < before.serving - 1 else known.shrank_at,
         used=known.used + before.use * seconds,
         waited=known.waited + before.backlog * seconds,
     )

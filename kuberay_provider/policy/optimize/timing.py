@@ -19,21 +19,22 @@ _STARTS, _TASKS, _SHAPES, _SHARES = 7, 100, 32, 16
 class Starts(NamedTuple):
     seconds: float = _LEAST_GUESS_S
     seen: tuple[float, ...] = ()  # from a pod's creation to its joining Ray
-    pending: frozenset[str] = frozenset()
+    # When we first saw each pod that has yet to join. Its own times are by another clock.
+    pending: Mapping[str, float] = {}
 
     def after(self, pool: Pool, facts: Facts) -> "Starts":
-        workers = [worker for group in pool.groups for worker in group.workers]
-        pending = [w.pod for w in workers if w.state is State.PENDING and not w.pod.restarts]
+        now, workers = facts.now, [worker for group in pool.groups for worker in group.workers]
+        waiting = [worker.pod for worker in workers if worker.state is State.PENDING]
+        pending = {pod.name: self.pending.get(pod.name, now) for pod in waiting}
         joined = [w.pod for w in workers if w.pod.name in self.pending and w.serves]
-        seen = (*self.seen, *(facts.now - pod.created_at for pod in joined))[-_STARTS:]
-        if seen:
+        took = [now - self.pending[pod.name] for pod in joined if not pod.restarts]
+        if seen := (*self.seen, *took)[-_STARTS:]:
             seconds = statistics.median_low(seen)
         else:
             witnesses = workers[:_STARTS] or filter(None, [facts.head])
-            ages = (facts.now - pod.created_at for pod in pending if not is_blocked(pod))
+            ages = [now - pending[pod.name] for pod in waiting if not is_blocked(pod)]
             seconds = max(self.seconds, _container_start([w.pod for w in witnesses]), *ages)
-        names = frozenset(pod.name for pod in pending)
-        return Starts(max(seconds, _SHORTEST_START_S), seen, names)
+        return Starts(max(seconds, _SHORTEST_START_S), seen, pending)
 
 
 def _container_start(pods: Sequence[Pod]) -> float:

@@ -17,6 +17,8 @@ class Scenario:
     sidecar_flags: tuple[str, ...] = ()
     out_of_capacity: tuple[str, ...] = ()  # groups whose pods stay Unschedulable
     new_image_after: str | None = None  # a line of the job's, at which the image is changed
+    start_time: float = 0.0  # of the pods that the job causes
+    compares_bills: bool = False  # it is played under Ray's sidecar first
 
 
 _TWO_STAGES = """
@@ -83,6 +85,23 @@ while waves_on_new_pods < 2:
 print(f"job: now runs on new pods only; {tasks} tasks ran meanwhile, and none was lost")
 """
 
+_A_SHORT_BURST = """
+import time
+import ray
+
+@ray.remote(num_cpus=1)
+def work(submitted_at):
+    waited = time.time() - submitted_at
+    time.sleep(0.5)
+    return waited
+
+ray.init()
+ray.get(work.remote(0))
+print("job: submits 14 tasks of half a second")
+waits = ray.get([work.remote(time.time()) for _ in range(14)])
+print(f"job: they waited {sum(waits) / len(waits):.1f} s on average")
+"""
+
 SCENARIOS = {
     "scale": Scenario(
         "Two groups scale up from zero and back (the GPU is only declared)",
@@ -117,5 +136,17 @@ SCENARIOS = {
         ),
         _STEADY_WORK,
         new_image_after="is under way",
+    ),
+    "saving": Scenario(
+        "One warm worker finishes a burst before a new pod could start, which takes 12 s",
+        raycluster(
+            "demo",
+            worker_group("cpu", replicas=1, min_replicas=1, max_replicas=4),
+            idle_timeout=IDLE_TIMEOUT_S,
+            annotations={"kuberay-provider/optimize": "balanced"},
+        ),
+        _A_SHORT_BURST,
+        start_time=12,
+        compares_bills=True,
     ),
 }
