@@ -78,13 +78,13 @@ def worker_statuses(
 
 def what_is_missing(told: Told, report: Explanation | None) -> Iterator[str]:
     if isinstance(told.state, Unknown):
-        yield f"Use, actors, placement groups and objects are not shown: {told.state.why}"
+        yield f"Use and what holds each worker are not shown: {told.state.why}"
     elif told.holders is None:
         yield "Actors and placement groups are not shown: the GCS did not list them in time."
-    if report is None and told.report != told.state:
+    if report is None:
         yield (
-            "The reasons are worked out from what is shown here. Only our v2 sidecar reports its "
-            "own, such as request_resources and headroom, and there is no current report."
+            "Reasons such as request_resources and headroom are not shown. Only our v2 sidecar "
+            "reports them, through the GCS, and no current report was read."
         )
 
 

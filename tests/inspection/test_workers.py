@@ -101,8 +101,8 @@ def test_with_no_gcs_the_pods_tell_what_they_can(stage):
         "h": ("running", "paused"),
         "x": ("running", "removed-group"),
     }
-    [missing] = status["workers_missing"]
-    assert "--gcs-address" in missing
+    use, report = status["workers_missing"]
+    assert "--gcs-address" in use and "request_resources" in report
 
 
 def test_under_rays_own_sidecar_the_gcs_still_tells_and_our_pins_hold_nothing(stage, gcs):
