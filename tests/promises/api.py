@@ -5,10 +5,13 @@ import pickle
 
 import jsonpatch
 
-from kuberay_provider.kube import ApiError, PodView, Rejected
+from kuberay_provider.kube import ApiError, Forbidden, PodView, Rejected
 from kuberay_provider.objects.pod import HEAD
 from kuberay_provider.objects.raycluster import parse_raycluster
+from kuberay_provider.sandbox.server import SIDECAR_PERMISSIONS
 from tests.promises.world import names_in, wanted_pods
+
+ROLE = SIDECAR_PERMISSIONS
 
 
 class Crash(BaseException):
@@ -37,18 +40,23 @@ class Api:
     def read(self, *, fresh=False, resize_detail=False):
         listed = fresh or not self.watching
         if listed:
-            self._answer()
+            self._answer("list pods")
             self.listings += 1
             if self.frozen is not None:
                 self.frozen = dict(self.world.pods)
         self.shown = dict(self.world.pods) if self.frozen is None else self.frozen
         return PodView(self.shown, listed)
 
+    def delete_pod(self, name):
+        self._answer("delete pods")
+        if name in self.world.pods:
+            self.world.delete(name)
+
     def close(self):
         pass
 
     def patch(self, operations, dry_run=False):
-        self._answer()
+        self._answer("patch rayclusters")
         if self.refusing_patches:
             raise ApiError("the webhook is down", 500, passing=True)
         if dry_run:
@@ -79,7 +87,9 @@ class Api:
             raise ApiError("reset", passing=True)
         return self.patch(operations) if fault == "sent twice" else self.get()
 
-    def _answer(self):
+    def _answer(self, verb="get rayclusters"):
+        if verb not in ROLE:
+            raise Forbidden(f"may not {verb}", 403)
         if self.down:
             raise ApiError("connection refused", passing=True)
 

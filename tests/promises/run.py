@@ -6,7 +6,7 @@ Each step lists its choices, so that Hypothesis and the plain seeded driver shar
 import random
 from contextlib import suppress
 
-from kuberay_provider.kube import ApiError
+from kuberay_provider.kube import ApiError, Forbidden
 from kuberay_provider.objects.pod import Wait, WaitReason
 from tests.promises.api import Api, Crash
 from tests.promises.autoscalers import Sidecar
@@ -47,8 +47,8 @@ class Run:
         room = sum(group["maxReplicas"] * group["numOfHosts"] for group in self.world.specs)
         try:
             self.process.iterate()
-        except ApiError:
-            pass
+        except ApiError as error:
+            assert not isinstance(error, Forbidden), "it needs more than the default Role"
         except Crash:
             self.crash()
         assert not self.world.lost, "a voluntary retirement lost work"

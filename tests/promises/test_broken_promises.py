@@ -11,6 +11,7 @@ from kuberay_provider.policy import decide
 from kuberay_provider.policy.removal import retirements
 from kuberay_provider.scaling import patch, plan, reverts
 from kuberay_provider.scaling.values import Plan
+from tests.promises import api
 from tests.promises.autoscalers import Core, Sidecar
 from tests.promises.run import seeded_run
 
@@ -76,6 +77,16 @@ def disowning_older_pods(real):
     return give_up
 
 
+def deleting_pods_itself(real):
+    def commit(self, intent):
+        wrote = real(self, intent)
+        for name in self._memory.deletions if wrote else ():
+            self.clusters.delete_pod(name)
+        return wrote
+
+    return commit
+
+
 def ignoring_the_dry_run(real):
     return lambda self, clusters, pods, settings, **named: real(
         self, clusters, pods, replace(settings, dry_run=False), **named
@@ -92,6 +103,7 @@ BREAKS = {
     "reverts are resent": (Core, reverts.Write, "resend_at", never_resending, "unmet|leaked"),
     "independent groups": (Core, scaler, "plan", waiting_for_the_operator, "demand is unmet"),
     "restartable": (Core, scaler.Scaler, "give_up", disowning_older_pods, "leaked"),
+    "default role": (Core, scaler.Scaler, "commit", deleting_pods_itself, "default Role"),
     "no lost work": (Sidecar, retirements, "is_held", draining_without_a_hold, "lost work"),
     "dry run": (Sidecar, scaler.Scaler, "__init__", ignoring_the_dry_run, "dry run touched"),
 }
@@ -108,3 +120,10 @@ def test_the_simulation_catches_a_broken_promise(promise, monkeypatch):
             if re.search(symptom, str(error).splitlines()[0]):
                 return
     pytest.fail(f"no run showed {symptom!r}")
+
+
+def test_the_default_roles_mutant_breaks_nothing_but_the_role(monkeypatch):
+    monkeypatch.setattr(scaler.Scaler, "commit", deleting_pods_itself(scaler.Scaler.commit))
+    monkeypatch.setattr(api, "ROLE", api.ROLE | {"delete pods"})
+    for seed in range(20):
+        seeded_run(Core, seed)
