@@ -66,11 +66,13 @@ class Scaler:
         if not try_a_write:
             return self.read_cluster() == cluster
         try:
-            return self.clusters.patch(patch.operations(cluster, ()), dry_run=True) == cluster
-        except Rejected:
-            if self.read_cluster() == cluster:
+            self.cluster = self.clusters.patch(patch.operations(cluster, ()), dry_run=True)
+        except ApiError as error:
+            if not isinstance(error, Rejected) or self.read_cluster() == cluster:
+                message = f"No worker is drained, since a trial patch failed: {error}"
+                self.emit(Event("failed", message, warning=True))
                 raise
-            return False
+        return self.cluster == cluster
 
     def list_next(self) -> None:
         """Make the next view come from a listing."""

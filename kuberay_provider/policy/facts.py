@@ -37,6 +37,11 @@ class Worker(msgspec.Struct, frozen=True, gc=False):
     holders: tuple[Holder, ...] | None = None  # None unless they were asked for
 
     @property
+    def has_work(self) -> bool:
+        """A node is also busy for a moment after it joins, and while it only holds objects."""
+        return any(node.working for node in self.nodes)
+
+    @property
     def serves(self) -> bool:
         """Whether Ray may place work on it."""
         return self.state is State.IDLE or self.state is State.BUSY

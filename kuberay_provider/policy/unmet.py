@@ -27,6 +27,7 @@ class Waits(NamedTuple):
 def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
     """`paced` are the groups whose launches go out a few at a time."""
     unplaced: Counter[Shape] = Counter()
+    of_tasks: set[Shape] = set()
     placed: Counter[tuple[Shape, _Why]] = Counter()
     groups: defaultdict[tuple[Shape, _Why], set[str]] = defaultdict(set)
     for demand, count, kind in needs.plan.placements:
@@ -36,6 +37,8 @@ def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
         shape = Shape(demand.shape.resources, demand.shape.selectors)
         if kind is None:
             unplaced[shape] += count
+            if demand.origin == "task":
+                of_tasks.add(shape)
         else:
             key = shape, _why_not_yet(kind, survey, paced)
             placed[key] += count
@@ -46,8 +49,12 @@ def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
         UnmetDemand(dict(shape.resources), count, *why, tuple(sorted(groups[shape, why])))
         for (shape, why), count in placed.most_common(MOST_ROWS)
     ]
-    for_good = ("no-group-fits", "at-maximum")
-    infeasible = [shape for shape, row in zip(shapes, unmet, strict=True) if row.cause in for_good]
+    # Ray may cancel tasks that are called infeasible, so a passing restriction must not count.
+    infeasible = [
+        shape
+        for shape, row in zip(shapes, unmet, strict=True)
+        if shape in of_tasks and row.cause in ("no-group-fits", "at-maximum")
+    ]
     return Waits(tuple(unmet), tuple(waiting), tuple(infeasible))
 
 

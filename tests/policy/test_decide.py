@@ -10,6 +10,7 @@ from kuberay_provider.policy.decide import decide
 from kuberay_provider.policy.facts import Facts, State
 from kuberay_provider.policy.memory import Memory
 from kuberay_provider.policy.packing.sieve import Sieve
+from kuberay_provider.scaling.explanation import Closure
 from tests.policy.builders import (
     Decider,
     facts,
@@ -59,6 +60,21 @@ def test_ten_tenths_fill_a_cpu():
 def test_nothing_is_decided_without_the_head():
     decision, _ = decide(facts(group("a", CPU), head=None, tasks=wanted(1, CPU=1)), Memory())
     assert not decision.launches
+
+
+def test_holds_stay_while_the_head_is_missing():
+    worker = running("a-0", CPU, CPU)
+    held = msgspec.structs.replace(worker.nodes[0], held=True)
+    a = group("a", CPU, msgspec.structs.replace(worker, nodes=(held,)))
+    assert decide(facts(a, head=None), Memory())[0].holds == {"a-0"}
+
+
+def test_only_tasks_that_no_wait_would_help_are_called_infeasible():
+    paused = group("b", GPU, closed=Closure("paused", "by an annotation"))
+    tasks = wanted(1, CPU=9) + wanted(1, GPU=1)
+    decision = Decider()(group("a", CPU), paused, tasks=tasks, requested=wanted(1, CPU=8))
+    assert len(decision.unmet) == 3
+    assert decision.infeasible == (Shape((("CPU", 9),)),)
 
 
 def test_the_part_of_a_request_that_fits_is_launched_and_kept_and_the_true_limit_is_named():
@@ -141,6 +157,13 @@ def test_a_worker_that_stalled_demand_does_not_use_leaves_and_no_other_comes():
     assert removed(decider(both, tasks=tasks, after=10)) == ["a-1"]
     for _ in range(3):
         assert not decider(group("a", TWO_GPUS, split), tasks=tasks, after=60).launches
+
+
+def test_a_worker_that_ray_calls_busy_as_it_joins_still_answers_a_stall():
+    decider, split, tasks = Decider(), running("a-0", TWO_GPUS, {"GPU": 1.1}), wanted(1, GPU=0.55)
+    decider(group("a", TWO_GPUS, split), tasks=tasks)
+    joining = msgspec.structs.replace(running("a-1", TWO_GPUS), state=State.BUSY)
+    assert not decider(group("a", TWO_GPUS, split, joining), tasks=tasks, after=10).launches
 
 
 def test_a_backlog_that_moves_is_no_stall():

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from kuberay_provider.objects.ray_state import is_bundle
-from kuberay_provider.policy.facts import State, Worker
+from kuberay_provider.policy.facts import Worker
 
 SETTLE_S = 3.0
 Settling = Mapping[str, float]  # by pod, when it ends; infinite until the first work
@@ -19,7 +19,7 @@ def observe(
 ) -> Settling:
     ends = {**settling, **{worker.pod.name: math.inf for worker in joined}}
     return {
-        name: min(end, now + SETTLE_S) if serving[name].state is State.BUSY else end
+        name: min(end, now + SETTLE_S) if serving[name].has_work else end
         for name, end in ends.items()
         if now < end and name in serving
     }

@@ -69,12 +69,12 @@ class Supply:
 
 
 def _kind_of(worker: Worker, priority: int, staying: bool, failed: bool = False) -> Kind:
-    node, empty = worker.nodes[-1], worker.state is State.IDLE
+    node, empty = worker.nodes[-1], not worker.has_work
     group = worker.pod.group
     return Kind(group, Source.RUNNING, node.total, node.labels, priority, empty, staying, failed)
 
 
 def _use_order(entry: tuple[Kind, Worker]) -> tuple[bool, str, float]:
-    kind, worker = entry
-    may_go = kind.empty and not worker.pod.keep
+    _, worker = entry
+    may_go = worker.state is State.IDLE and not worker.pod.keep
     return may_go, worker.pod.replica or "", worker.nodes[-1].idle_for
