@@ -29,6 +29,7 @@ class Candidate:
     only: Only = "staying"
     spares_actors: bool = False  # waits while it holds an actor that would never move
     replaced: bool = True  # False if no worker is to be launched for its work
+    unproven: bool = False  # no worker has yet started from the template that replaces it
     force: bool = False
 
 

@@ -26,6 +26,7 @@ from kuberay_provider.scaling.values import GroupSettings
 HOLDERS_UNKNOWN = Stay("actor", "which actors it holds could not be read")
 NOT_STARTED = "its replacement has yet to start"
 REMOVED_GROUP = Stay("removed-group", "its group is no longer in the spec, so it cannot be named")
+_BETWEEN_TASKS_S = 10.0
 _NEEDED = {
     "demand": Stay("demand", "work that waits is about to use it"),
     "request_resources": Stay("request_resources", "request_resources needs it"),
@@ -197,9 +198,8 @@ class Release:
         if candidate.cause == failed.CAUSE and self.keeps_failing_pods():
             return _NEEDED["demand"]
         if not self._survey.facts.understood and name in self._needs.groups_wanted:
-            return _NEEDED[
-                "demand"
-            ]  # Ray's scheduler may have launched it, for reasons of its own.
+            # Ray's scheduler may have launched it, for reasons of its own.
+            return _NEEDED["demand"]
         if stay := self.need_of(replica):
             return stay
         self.gone.update(state is not State.PENDING for state in replica.states)
@@ -209,15 +209,16 @@ class Release:
         group, needs, name = self._group, self._needs, self._group.name
         places = needs.places_of_work.get(candidate.replica.name, ())
         work_has_a_place = all(kind and kind.source is Source.RUNNING for kind in places)
+        starts = self._survey.starts[name]
+        is_starting = bool(starts.clocks or group.owed or needs.room.launched[name])
         if work_has_a_place and not (
             needs.serving[name] < self._floor
             or needs.request_waits_in
             or name in needs.short_of_headroom
+            or (candidate.unproven and is_starting)
         ):
-            return None
-        starts = self._survey.starts[name]
-        coming = {kind.group for kind in places if kind and kind.source is not Source.RUNNING}
-        if coming or starts.clocks or group.owed or needs.room.launched[name]:
+            return self._between_tasks(candidate.replica) if candidate.unproven else None
+        if is_starting or any(kind and kind.source is not Source.RUNNING for kind in places):
             pods = (worker.pod for worker in group.workers if worker.state is State.PENDING)
             waits = (pod.wait or NOT_JOINED for pod in pods)
             wait = crash_loop(starts, group) or next(waits, group.missing)
@@ -235,6 +236,15 @@ class Release:
             return Stay("replacement", "there is no room for a replacement, so one goes at a time")
         self.without_room.add(candidate.replica.name)
         return None
+
+    def _between_tasks(self, replica: Replica) -> Stay | None:
+        """Or a template that cannot start would cost every worker, each in a free moment."""
+        last_used = self._survey.facts.now - min(node.idle_for for node in replica.nodes)
+        if replica.busy or any(node.held for node in replica.nodes):
+            return None
+        if self._survey.timer.passed(last_used + _BETWEEN_TASKS_S):
+            return None
+        return Stay("replacement", "it was in use just now, and no new worker has started yet")
 
 
 def _in_brackets(words: object) -> str:
