@@ -21,6 +21,10 @@ class Replica:
         return [node for host in self.hosts for node in host.nodes]
 
     @property
+    def working(self) -> bool:
+        return any(node.working for node in self.nodes)
+
+    @property
     def pods(self) -> list[str]:
         return [host.pod.name for host in self.hosts]
 

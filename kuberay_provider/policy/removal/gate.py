@@ -107,14 +107,11 @@ class Admission:
         return None
 
     def minds_holders(self, candidate: Candidate) -> bool:
-        return (
-            candidate.rule is Rule.ONCE_REPLACED
-            and self._group.settings.drain_timeout is None
-            and any(node.working for node in candidate.replica.nodes)
-        )
+        """Also between two tasks, or each new task would set its retirement back to the start."""
+        return candidate.rule is Rule.ONCE_REPLACED and self._group.settings.drain_timeout is None
 
     def _held_by_actor(self, candidate: Candidate) -> Stay | None:
-        if not self.minds_holders(candidate):
+        if not (self.minds_holders(candidate) and candidate.replica.working):
             return None
         for host in candidate.replica.hosts:
             if host.holders is None and host.nodes:

@@ -151,7 +151,11 @@ class Removals:
                 continue
             if retirement and (candidate.rule is Rule.ONCE_REPLACED or _has_pods(needs, name)):
                 no_room = retirement.without_room or name in release.without_room
-                self.retirements[name] = replace(retirement, replaced=True, without_room=no_room)
+                # One that passed between two tasks still needs a replacement if work comes back.
+                replaced = retirement.replaced or candidate.replica.working
+                self.retirements[name] = replace(
+                    retirement, replaced=replaced, without_room=no_room
+                )
             yield candidate
 
     def _remove(self, candidate: Candidate) -> None:

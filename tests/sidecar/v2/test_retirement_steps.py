@@ -78,6 +78,27 @@ def test_a_request_withdrawn_after_the_hold_leaves_the_worker_its_idle_timeout(s
     assert node.alive and not (node.held or node.draining)
 
 
+def test_a_gap_between_tasks_neither_skips_the_replacement_nor_drops_the_hold(story):
+    story.world.group("a")["maxReplicas"] = 2
+    [node] = busy(story)
+    story.world.start_containers = lambda: None
+    story.world.run_raylets = lambda: None  # so that holds take their time
+    story.gcs.drain_idle = lambda *_: False  # as when the next task has already landed
+    story.finish_tasks(1)
+    ask(story, node)
+    story.iterate()
+    story.submit("a", 1)
+    assert story.slowly(5) == {"a": 2}
+    assert story.decision.stays[node.pod].cause == "replacement"
+
+    del story.world.start_containers
+    story.slowly(3)
+    for change in (lambda: story.finish_tasks(1), lambda: story.submit("a", 1)):
+        change()
+        story.iterate()
+        assert story.world.holds_wanted == {node.id.hex()}
+
+
 def test_with_no_room_serve_is_given_a_deadline_and_workers_go_one_at_a_time(story):
     story.world.group("a")["maxReplicas"] = 2
     story.annotate("disruption-budget", "2")
