@@ -58,7 +58,9 @@ class Observer:
     def _from_patches(self, rows: Sequence[Row]) -> Iterator[News]:
         applied = [it for it in self._relay.sent("patch rayclusters") if it.status == 200]
         for record in applied[self._patches :]:
-            yield News("patch", describe_patch(record.json, [row.group for row in rows]))
+            # A trial patch, sent before each drain, changes nothing.
+            if changes := describe_patch(record.json, [row.group for row in rows]):
+                yield News("patch", changes)
         self._patches = len(applied)
 
     def _from_pods(self, rows: Sequence[Row]) -> Iterator[News]:

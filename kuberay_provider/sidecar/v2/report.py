@@ -58,7 +58,12 @@ class Reporter:
         self._reporting.ray_metrics.show(offers, pending, active, leaving)
         before, self._pods = self._pods, set(result.view.live)
         self._reporting.ray_metrics.count_stopped(len(before - self._pods))
-        return pending + active
+        # A pod that this pass removes is taken off later, so it counts even if its node has ended.
+        removed = {pod.name for removal in result.done.removals for pod in removal.hosts}
+        groups = result.facts.groups.values() if removed else ()
+        workers = (worker for group in groups for worker in group.workers)
+        dead = (it.pod.group for it in workers if it.state is State.DEAD and it.pod.name in removed)
+        return pending + active + Counter(dead)
 
     def _tell_of_resizing(
         self, result: PassResult, offers: Mapping[str, Resources], workers: Counter[str]
