@@ -6,7 +6,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks import bill, jobs, overshoot, passes, plot, provider, reaction, report, scale
+from benchmarks import (
+    bill,
+    demand,
+    jobs,
+    overshoot,
+    passes,
+    plot,
+    provider,
+    reaction,
+    report,
+    scale,
+)
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 
@@ -18,6 +29,7 @@ SECTIONS = {
     "overshoot": overshoot.measure,
     "provider": provider.measure,
     "passes": passes.measure,
+    "demand": demand.measure,
     "scale": scale.measure,
 }
 ROOT = Path(__file__).parents[1]

@@ -17,7 +17,7 @@ from kuberay_provider.sandbox.host.processes import Process
 from kuberay_provider.sandbox.server import write_kubeconfig
 
 T = TypeVar("T")
-STOCK, TUNED = "Ray as shipped", "Ray tuned"
+RAY, STOCK, TUNED = "Ray", "Ray as shipped", "Ray tuned"
 SIDECARS = (OURS, STOCK, TUNED)
 TUNING = {"AUTOSCALER_UPDATE_INTERVAL_S": "1", "AUTOSCALER_MAX_CONCURRENT_LAUNCHES": "10000"}
 MIB = 2**20

@@ -46,6 +46,7 @@ class Table:
     rows: list[Row] = field(default_factory=list)
     note: str = ""
     curves: dict[tuple[str, str], dict[int, float]] = field(default_factory=dict)  # for the plot
+    units: dict[str, str] = field(default_factory=dict)  # of columns that differ from their row
 
     def add(self, label: str, unit: str, figures: Figures, verdict: Verdict | None = None) -> None:
         self.rows.append(Row(label, unit, figures, verdict))
@@ -59,7 +60,7 @@ class Table:
         judged = ["Goal", "Result"] if self.verdicts else []
         lines = [["Measure", *columns, *judged]]
         for row in self.rows:
-            cells = [_cell(row.figures.get(column), row.unit) for column in columns]
+            cells = [_cell(row.figures.get(it), self.units.get(it, row.unit)) for it in columns]
             verdict = [row.verdict.goal, str(row.verdict)] if row.verdict else [""] * len(judged)
             lines.append([row.label, *cells, *verdict])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

@@ -1,78 +1,101 @@
-"""The CPU time of whole v2 passes, against the API server and a made-up GCS."""
+"""The CPU time of whole v2 passes, from a made-up GCS's reply to the patch and the report."""
 
 import logging
-import statistics
+import math
+import os
+import signal
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
-from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
-from ray.autoscaler.v2.autoscaler import Autoscaler
-from ray.autoscaler.v2.instance_manager.config import KubeRayConfigReader
-from ray.autoscaler.v2.instance_manager.reconciler import Reconciler
-from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
-
-from benchmarks.documents import CLUSTER, GROUP
-from benchmarks.probes import arguments, give_ray_its_token, report
+from benchmarks.documents import CLUSTER
+from benchmarks.probes import arguments, give_ray_its_token, memory_mib, report, stand_ins
 from benchmarks.results import OURS
 from kuberay_provider.kube import ClusterApi, connect, pod_source
+from kuberay_provider.ray_internals import gcs
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.settings import Settings
 from kuberay_provider.sidecar.reporting import Reporting
-from kuberay_provider.sidecar.v2.autoscaler import V2Autoscaler
+from kuberay_provider.sidecar.session import Session
+from kuberay_provider.sidecar.v2 import loop
 
-Pass = Callable[[bytes], dict[str, float]]  # from the GCS's reply to milliseconds
+Pass = Callable[[], None]
 
 
-def ours(clusters: ClusterApi) -> Pass:
-    pods = pod_source("watch", clusters.client, clusters.namespace, CLUSTER)
-    scaler = Scaler(clusters, pods, Settings())
-    gcs: Any = SimpleNamespace(report=lambda state, _: state.SerializeToString(), start_times=None)
-    autoscaler = V2Autoscaler(scaler, gcs, Reporting("benchmark"))
+def ours(clusters: ClusterApi, client: stand_ins.GcsClient, pods: Any) -> Pass:
+    with patch.object(gcs, "connect", return_value=client):
+        made_up = gcs.Gcs("127.0.0.1:1")
+    settings, never = Settings(), threading.Event()
+    scaler = Scaler(clusters, pods, settings, clock=lambda: stand_ins.Ray.now)
+    session = Session(settings, clusters, made_up, Reporting("benchmark"), never, lambda: None)
+    with patch.object(loop, "RealRay", stand_ins.Ray):
+        sidecar = loop.Loop(session, scaler, threading.Event())
 
-    def run(reply: bytes) -> dict[str, float]:
-        began = time.process_time()
-        scaler.read_cluster()
-        autoscaler.run_pass(GetClusterResourceStateReply.FromString(reply).cluster_resource_state)
-        return {"pass": 1000 * (time.process_time() - began)}
+    def run() -> None:
+        sidecar._read_cluster_at = sidecar._pass_due_at = sidecar._pass_allowed_at = 0.0
+        sidecar._turn()
 
     return run
 
 
-def rays(clusters: ClusterApi) -> Pass:
+def rays(clusters: ClusterApi, client: stand_ins.GcsClient) -> Pass:
+    from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+    from ray.autoscaler.v2.autoscaler import Autoscaler
+    from ray.autoscaler.v2.instance_manager.config import KubeRayConfigReader
+    from ray.autoscaler.v2.metrics_reporter import AutoscalerMetricsReporter
+
     give_ray_its_token()
-    gcs, costs, reconcile = SimpleNamespace(), {}, Reconciler.reconcile
     reader = KubeRayConfigReader(AutoscalingConfigProducer(CLUSTER, clusters.namespace))
-    metrics = Reporting("benchmark").ray_metrics
-    autoscaler = Autoscaler("benchmark", reader, gcs, metrics_reporter=metrics)
-
-    def timed_reconcile(**given: Any) -> Any:
-        began = time.process_time()
-        state = reconcile(**given)
-        costs["reconciler"] = 1000 * (time.process_time() - began)
-        return state
-
-    def run(reply: bytes) -> dict[str, float]:
-        gcs.get_cluster_resource_state = lambda **_: reply
-        began = time.process_time()
-        autoscaler.update_autoscaling_state().SerializeToString()  # None if the pass failed
-        return {"pass": 1000 * (time.process_time() - began), **costs}
-
-    Reconciler.reconcile = timed_reconcile
-    return run
+    metrics = AutoscalerMetricsReporter(Reporting("benchmark").ray_metrics.prometheus)
+    autoscaler = Autoscaler("benchmark", reader, client, metrics_reporter=metrics)
+    return lambda: autoscaler.update_autoscaling_state().SerializeToString()  # None if it failed
 
 
-def main(peer: str, namespace: str, before: str, during: str, repeats: int) -> None:
-    """`before` and `during` are files that hold the GCS's reply."""
+def _cut_off(*_: object) -> None:
+    report(passes=[math.inf])
+    os._exit(0)
+
+
+def main(
+    peer: str,
+    namespace: str,
+    folder: str,
+    times: list[float],
+    limit: float = 0,
+    in_memory: bool = False,
+) -> None:
+    """One pass on the reply `before` takes over the pods. Those on `during` are measured.
+
+    They run at `times`, in seconds. Any pass that takes `limit` seconds of CPU ends the run.
+    """
     logging.disable(logging.INFO)
-    clusters = ClusterApi(connect(), namespace, CLUSTER)
-    run = (ours if peer == OURS else rays)(clusters)
-    run(Path(before).read_bytes())  # takes over the pods
-    costs = [run(Path(during).read_bytes()) for _ in range(repeats)]
-    medians = {part: statistics.median(cost[part] for cost in costs) for part in costs[0]}
-    report(replicas=clusters.get().groups[GROUP].replicas, **medians)
+    signal.signal(signal.SIGPROF, _cut_off)
+    gcs_client, began_at = stand_ins.GcsClient(), time.time()
+    api: Any = stand_ins.ApiServer(Path(folder)) if in_memory else connect()
+    clusters = ClusterApi(api, namespace, CLUSTER)
+    if peer == OURS:
+        pods = api if in_memory else pod_source("watch", api, namespace, CLUSTER)
+        run = ours(clusters, gcs_client, pods)
+    else:
+        if in_memory:
+            api.serve_ray()
+        run = rays(clusters, gcs_client)
+
+    costs, first = [], clusters.get()
+    for reply, seconds in [("before", 0), *(("during", each) for each in times)]:
+        gcs_client.reply, stand_ins.Ray.now = Path(folder, reply).read_bytes(), began_at + seconds
+        signal.setitimer(signal.ITIMER_PROF, limit)
+        began = time.process_time()
+        run()
+        costs.append(1000 * (time.process_time() - began))
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    last = clusters.get()
+    replicas = sum(group.replicas for group in last.groups.values())
+    acted = last.generation > first.generation or gcs_client.drains > 0
+    report(passes=costs[1:], replicas=replicas, acted=acted, memory=memory_mib("VmHWM"))
 
 
 if __name__ == "__main__":
