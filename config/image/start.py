@@ -11,7 +11,7 @@ CHECK_TIMEOUT_S = 120
 
 if sys.argv[1:] == ["--check"]:
     signal.alarm(CHECK_TIMEOUT_S)
-    for module in ("cli.run", "sidecar.supervisor"):
+    for module in ("cli.run", "sidecar.supervisor", "sidecar.child"):
         import_module(f"kuberay_provider.{module}")
 else:
     import_module("kuberay_provider.cli").main(prog_name="kuberay-provider")

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from kuberay_provider.kube.credentials import RELOAD_S, Credentials, CredentialsError
+from kuberay_provider.kube.plain_kubeconfig import read_plain
 from kuberay_provider.kube.text import one_line
 
 _IMPERSONATION = ("as", "as-groups", "as-uid", "as-user-extra")
@@ -25,6 +26,9 @@ class Kubeconfig:
         self._context = context
 
     def __call__(self) -> Credentials:
+        if os.pathsep not in self._paths and (plain := read_plain(self._paths, self._context)):
+            self._context, credentials = plain
+            return credentials
         try:
             from kubernetes.config import config_exception, kube_config
         except ImportError:

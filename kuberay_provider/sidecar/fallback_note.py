@@ -1,21 +1,14 @@
 """The head pod's annotation that says why Ray's own sidecar runs in place of ours.
 
 `status` and `doctor` read it, from wherever they run. KubeRay's default Role may patch pods, and
-the note goes with the pod that it is true of. Never imports Ray. When our code cannot run at all,
-the image's launcher writes the same note.
+the note goes with the pod that it is true of. When our code cannot run at all, the image's launcher
+writes the same note. The supervisor imports this, so the API server's client is imported late.
 """
 
 import logging
 import time
 from contextlib import closing
 
-import msgspec
-
-from kuberay_provider.kube import Forbidden, NotFound
-from kuberay_provider.kube.paths import pod_path
-from kuberay_provider.kube.text import one_line
-from kuberay_provider.objects.pod import FALLBACK_ANNOTATION
-from kuberay_provider.sidecar.child import open_cluster
 from kuberay_provider.sidecar.link import Launch
 
 RETRY_S, RETRY_AFTER_REFUSAL_S = 5, 300
@@ -34,18 +27,35 @@ class FallbackNote:
         if reason != self._wanted:
             self._wanted, self._due_at = reason, 0.0
         if self._launch.head_pod and self._due_at is not None and self._due_at <= time.monotonic():
-            try:
-                self._write(self._launch.head_pod, reason and one_line(reason))
-                self._due_at = None
-            except NotFound:  # The pod is gone, so no one could read a note.
-                self._due_at = None
-            except Exception as error:  # Scaling matters more than the note.
-                refused = isinstance(error, Forbidden)
-                self._due_at = time.monotonic() + (RETRY_AFTER_REFUSAL_S if refused else RETRY_S)
-                level = logging.DEBUG if refused and reason is None else logging.WARNING
-                log.log(level, "Cannot note on the head pod which sidecar runs: %s", error)
+            self._try_to_write(self._launch.head_pod, reason)
 
-    def _write(self, pod: str, note: str | None) -> None:
+    def leave_to_child(self) -> None:
+        """A child removes the note after its first pass, so we no longer know what the pod has."""
+        self._wanted, self._due_at = None, 0.0
+
+    def _try_to_write(self, pod: str, reason: str | None) -> None:
+        from kuberay_provider.kube import Forbidden, NotFound
+
+        try:
+            self._write(pod, reason)
+            self._due_at = None
+        except NotFound:  # The pod is gone, so no one could read a note.
+            self._due_at = None
+        except Exception as error:  # Scaling matters more than the note.
+            refused = isinstance(error, Forbidden)
+            self._due_at = time.monotonic() + (RETRY_AFTER_REFUSAL_S if refused else RETRY_S)
+            level = logging.DEBUG if refused and reason is None else logging.WARNING
+            log.log(level, "Cannot note on the head pod which sidecar runs: %s", error)
+
+    def _write(self, pod: str, reason: str | None) -> None:
+        import msgspec
+
+        from kuberay_provider.kube.paths import pod_path
+        from kuberay_provider.kube.text import one_line
+        from kuberay_provider.objects.pod import FALLBACK_ANNOTATION
+        from kuberay_provider.sidecar.child import open_cluster
+
+        note = reason and one_line(reason)
         clusters = open_cluster(self._launch)
         with closing(clusters.client) as client:
             path = pod_path(clusters.namespace, pod)

@@ -8,6 +8,7 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from multiprocessing.connection import Connection
@@ -63,10 +64,10 @@ class Ended:
 class Link(logging.Handler):
     """The child's end. The child exits if the supervisor is gone: no one could stop it."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, on_pass: Callable[[], None] = lambda: None) -> None:
         super().__init__()
         self.has_started = False
-        self._connection = connection
+        self._connection, self._on_pass = connection, on_pass
         self._sending = threading.Lock()
         self._next_heartbeat = 0.0
 
@@ -90,6 +91,7 @@ class Link(logging.Handler):
 
     def pass_finished(self) -> None:
         self.send(PassFinished())
+        self._on_pass()
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.process import BaseProcess
 
-from kuberay_provider.sidecar.child import open_cluster
+from kuberay_provider.ray_internals.module_names import RAY_COMMAND
 from kuberay_provider.sidecar.link import Launch
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -52,7 +52,9 @@ def _as_child(work: Callable[[], None], supervisor: int) -> None:
 
 
 def become_rays_own_sidecar(launch: Launch) -> None:
-    command = [sys.executable, "-c", _RUN_MODULE, "ray.scripts.scripts", "kuberay-autoscaler"]
+    from kuberay_provider.sidecar.child import open_cluster
+
+    command = [sys.executable, "-c", _RUN_MODULE, RAY_COMMAND, "kuberay-autoscaler"]
     namespace = launch.namespace or open_cluster(launch).namespace
     command += [f"--cluster-name={launch.cluster_name}", f"--cluster-namespace={namespace}"]
     if launch.gcs_address:

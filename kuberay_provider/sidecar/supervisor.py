@@ -3,7 +3,8 @@
 Kubernetes may never restart this container, so a fault restarts a child and never ends this
 process. Only bad input does, and only before the first start of a run by hand. If ours cannot
 run, or keeps failing, Ray's own does, and the head pod carries a note of why. To stay small and out
-of reach of Ray's faults, this process never imports Ray.
+of reach of Ray's faults, this process never imports Ray, and loads the API server's client only
+while Ray's own sidecar runs.
 """
 
 import logging
@@ -17,7 +18,6 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 from kuberay_provider.errors import ProviderError
-from kuberay_provider.sidecar.child import open_cluster, run_autoscaler
 from kuberay_provider.sidecar.fallback_note import FallbackNote
 from kuberay_provider.sidecar.link import (
     GIVING_WAY,
@@ -36,7 +36,6 @@ from kuberay_provider.sidecar.processes import (
     how_it_ended,
 )
 from kuberay_provider.sidecar.track_record import TrackRecord
-from kuberay_provider.steering import read_steering
 
 STOP_GRACE_S = 3
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 15
@@ -51,13 +50,19 @@ class _Stop(BaseException):
     pass
 
 
+def _run_autoscaler(launch: Launch, link: Link) -> None:
+    from kuberay_provider.sidecar.child import run_autoscaler
+
+    run_autoscaler(launch, link)
+
+
 class Supervisor:
     def __init__(
         self,
         launch: Launch,
         *,
         by_hand: bool,
-        autoscaler: Callable[[Launch, Link], None] = run_autoscaler,
+        autoscaler: Callable[[Launch, Link], None] = _run_autoscaler,
         record: TrackRecord | None = None,
     ) -> None:
         self._launch = launch
@@ -131,7 +136,7 @@ class Supervisor:
 
         def work() -> None:
             reader.close()
-            self._autoscaler(self._launch, Link(writer))
+            self._autoscaler(self._launch, Link(writer, on_pass=partial(self._note.keep, None)))
 
         with reader, child_process(work) as child:
             writer.close()
@@ -166,7 +171,7 @@ class Supervisor:
                 longest_silence = max(longest_silence, time.monotonic() - heard_at)
                 if isinstance(message, PassFinished):
                     self._record.note_pass(longest_silence)
-                    self._note.keep(None)
+                    self._note.leave_to_child()
                     longest_silence = 0.0
                 self._log.tell_counts()
                 heard_at = time.monotonic()
@@ -182,6 +187,9 @@ class Supervisor:
         """One answer for each read of the RayCluster, and None for a read that failed."""
         while True:
             try:
+                from kuberay_provider.sidecar.child import open_cluster
+                from kuberay_provider.steering import read_steering
+
                 clusters = open_cluster(self._launch)
                 with closing(clusters.client):
                     while True:

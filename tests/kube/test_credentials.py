@@ -15,6 +15,7 @@ from urllib3.exceptions import InsecureRequestWarning
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.kube import ApiClient, connect, credentials
 from kuberay_provider.kube.kubeconfig import Kubeconfig
+from kuberay_provider.kube.plain_kubeconfig import read_plain
 from kuberay_provider.kube.transport import Transport
 from kuberay_provider.sandbox.builders import timestamp
 from tests.kube.mocked import SERVER, TOKEN
@@ -296,3 +297,27 @@ def test_a_pod_imports_neither_kubernetes_nor_ray(account):
         "print(connect().default_namespace, {'kubernetes', 'ray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, account]) == b"pod set()\n"
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster", "is_plain"),
+    [
+        (None, {}, True),
+        ({"token": "padded \n"}, {"server": f"{SERVER}/prefix/"}, True),
+        (None, {"certificate-authority": "../home/ca.pem"}, True),
+        (None, {"server": "http://api.test", "certificate-authority": "ca.pem"}, True),
+        (None, {"tls-server-name": "other.test"}, False),
+        (None, {"insecure-skip-tls-verify": True}, False),
+        ({"token": "t", "client-certificate": "ca.pem"}, {}, False),
+        ({"token": ""}, {}, False),
+    ],
+)
+def test_a_plain_kubeconfig_is_read_as_the_library_reads_it(
+    tmp_path, monkeypatch, user, cluster, is_plain
+):
+    path = kubeconfig(tmp_path / "home" / "config", user=user, **cluster)
+    (tmp_path / "home" / "ca.pem").write_text("CA")
+    ours = Kubeconfig(path, None)()
+    assert bool(read_plain(path, None)) == is_plain
+    monkeypatch.setattr("kuberay_provider.kube.kubeconfig.read_plain", lambda *_: None)
+    assert ours == Kubeconfig(path, None)()

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kuberay_provider.objects.pod import FALLBACK_ANNOTATION
@@ -121,3 +122,15 @@ def test_each_rest_is_twice_the_last_until_a_pass_finishes():
     assert [record.begin_rest() for _ in range(3)] == [10, 20, 40]
     record.note_pass(longest_silence=1)
     assert record.begin_rest() == 10
+
+
+def test_while_ours_runs_the_supervisor_loads_no_large_library(supervise, relay):
+    with supervise("pass") as sidecar:
+        sidecar.until(lambda: relay.sent("get pods"))  # the look for an old note
+        supervisor, [child] = psutil.Process(sidecar.process.pid), sidecar.children()
+        assert _has_loaded(child, "msgspec") and _has_loaded(child, "yaml")
+        assert not any(_has_loaded(supervisor, name) for name in ("msgspec", "yaml", "ray"))
+
+
+def _has_loaded(process, package):
+    return any(f"/site-packages/{package}/" in each.path for each in process.memory_maps())
