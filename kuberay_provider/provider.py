@@ -23,6 +23,7 @@ from kuberay_provider.kube import ApiError
 from kuberay_provider.objects.pod import HEAD, Pod
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.provider_config import scaler_from_config
+from kuberay_provider.ray_internals.module_names import V2_ADAPTER
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.scaling import asks
 from kuberay_provider.scaling.events import Event
@@ -35,7 +36,6 @@ logger = logging.getLogger(__name__)
 # v1 reads the load just before it lists. After a slower listing, an idle worker may be busy.
 # A cluster whose listing is always this slow must still scale, so only a sudden delay counts.
 MAX_LOAD_AGE_S = 10.0
-_ADAPTER_MODULE = "ray.autoscaler.v2.instance_manager.node_provider"
 _REQUEST_TIMEOUT_VARIABLE = "RAY_AUTOSCALER_RECONCILE_REQUEST_STATUS_TIMEOUT_S"
 
 
@@ -195,4 +195,4 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
 def _called_by_adapter() -> bool:
     # Nothing else tells v2 from v1 at the first listing, and they must be shown different pods.
     callers = traceback.walk_stack(inspect.currentframe())
-    return any(frame.f_globals.get("__name__") == _ADAPTER_MODULE for frame, _ in callers)
+    return any(frame.f_globals.get("__name__") == V2_ADAPTER for frame, _ in callers)

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ray._private import ray_constants
-from ray._private.services import get_node_ip_address
 from ray._raylet import GcsClient
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated import autoscaler_pb2
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
+from ray.util import get_node_ip_address
 
 from kuberay_provider.ray_internals import compat
 from kuberay_provider.ray_internals.address import NotUp, knock

@@ -15,7 +15,6 @@ from ray._private.gcs_utils import create_gcs_channel
 from ray._raylet import InnerGcsClient
 from ray.core.generated import gcs_service_pb2 as requests
 from ray.core.generated import gcs_service_pb2_grpc as services
-from ray.core.generated.gcs_pb2 import ActorTableData, PlacementGroupTableData
 
 from kuberay_provider.objects.ray_state import Holder
 from kuberay_provider.ray_internals.holds import NAMESPACE
@@ -87,7 +86,7 @@ def _serve_moves(row: Any) -> bool:
 
 
 def _actors(channel: Any, timeout: float) -> Sequence[Any]:
-    alive = requests.GetAllActorInfoRequest.Filters(state=ActorTableData.ALIVE)
+    alive = requests.GetAllActorInfoRequest.Filters(state="ALIVE")
     request = requests.GetAllActorInfoRequest(limit=MAX_ROWS, filters=alive)
     reply = services.ActorInfoGcsServiceStub(channel).GetAllActorInfo(request, timeout=timeout)
     return list(reply.actor_table_data)
@@ -101,7 +100,7 @@ def _placement_groups(channel: Any, timeout: float) -> Sequence[Any]:
         for group in service.GetAllPlacementGroup(
             request, timeout=timeout
         ).placement_group_table_data
-        if group.state != PlacementGroupTableData.REMOVED and group.ray_namespace != NAMESPACE
+        if group.state != group.REMOVED and group.ray_namespace != NAMESPACE
     ]
 
 

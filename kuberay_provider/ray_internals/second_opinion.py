@@ -4,7 +4,6 @@ It takes time that grows with the square of the cluster, so it has a budget. Pas
 answer stands, and Ray is not asked again for a while.
 """
 
-import dataclasses
 import logging
 import math
 import signal
@@ -14,14 +13,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
-from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
-from ray.autoscaler.v2.schema import AutoscalerInstance
-from ray.core.generated import autoscaler_pb2, instance_manager_pb2
-
-from kuberay_provider.objects.ray_state import RayNode
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.policy.facts import Facts, State, Worker
+from kuberay_provider.ray_internals import scheduler
+from kuberay_provider.ray_internals.scheduler import Instance
 
 BUDGET_S = 1.0  # of CPU
 REST_S = 30.0
@@ -48,9 +43,7 @@ class SecondOpinion:
             if sum(each.count for each in (*facts.tasks, *facts.requested)) > MOST_REQUESTS:
                 raise _OutOfTime
             with _cpu_limit(BUDGET_S):
-                reply = ResourceDemandScheduler().schedule(
-                    request_for(demand, facts, room, resizer)
-                )
+                reply = scheduler.schedule(request_for(demand, facts, room, resizer))
         except _OutOfTime:
             self._rest_until = time.monotonic() + REST_S
             log.warning(
@@ -61,71 +54,45 @@ class SecondOpinion:
             return None
         if resizer:
             resizer.do_ippr_requests(reply.to_ippr)
-        return {launch.instance_type: launch.count for launch in reply.to_launch}
+        return scheduler.launches_in(reply)
 
 
 def request_for(demand: Any, facts: Facts, room: Mapping[str, int], resizer: Any) -> Any:
-    instances = [as_instance(str(n), *each) for n, each in enumerate(_workers(facts))]
-    counts = Counter(each.im_instance.instance_type for each in instances)
-    types = {
-        name: with_known_fields(
-            NodeTypeConfig,
-            name=name,
-            min_worker_nodes=0,
-            max_worker_nodes=counts[name] + room.get(name, 0),
-            priority=group.priority,
-            resources=group.resources,
-            labels=group.labels,
-        )
+    instances = list(_instances(facts))
+    counts = Counter(each.group for each in instances)
+    types: dict[str, dict[str, Any]] = {
+        name: {
+            "min_worker_nodes": 0,
+            "max_worker_nodes": counts[name] + room.get(name, 0),
+            "priority": group.priority,
+            "resources": group.resources,
+            "labels": group.labels,
+        }
         for name, group in facts.groups.items()
     }
-    types[HEAD_GROUP] = NodeTypeConfig(HEAD_GROUP, min_worker_nodes=0, max_worker_nodes=1)
-    return with_known_fields(
-        SchedulingRequest,
-        disable_launch_config_check=True,
-        node_type_configs=types,
+    types[HEAD_GROUP] = {"min_worker_nodes": 0, "max_worker_nodes": 1}
+    return scheduler.request(
+        types,
+        instances,
         resource_requests=demand.pending_resource_requests,
         gang_resource_requests=demand.pending_gang_resource_requests,
         cluster_resource_constraints=demand.cluster_resource_constraints,
-        current_instances=instances,
         ippr_specs=resizer and resizer.get_ippr_specs(),
         ippr_statuses=resizer.get_ippr_statuses() if resizer else {},
     )
 
 
-def _workers(facts: Facts) -> Iterator[tuple[str, str | None, RayNode | None]]:
-    def described(group: str, worker: Worker) -> tuple[str, str, RayNode | None]:
-        return group, worker.pod.name, worker.nodes[-1] if worker.nodes else None
+def _instances(facts: Facts) -> Iterator[Instance]:
+    def described(group: str, worker: Worker) -> Instance:
+        node = worker.nodes[-1] if worker.nodes else None
+        return Instance(group, node, group == HEAD_GROUP, worker.pod.name)
 
     if facts.head:
         yield described(HEAD_GROUP, facts.head)
     for name, group in facts.groups.items():
         counted_on = (w for w in group.workers if w.serves or w.state is State.PENDING)
         yield from (described(name, worker) for worker in counted_on)
-        yield from [(name, None, None)] * min(group.owed, MOST_REQUESTS)
-
-
-def as_instance(instance_id: str, group: str, pod: str | None, node: RayNode | None) -> Any:
-    record = instance_manager_pb2.Instance(
-        instance_id=instance_id,
-        instance_type=group,
-        status="RAY_RUNNING" if node else "ALLOCATED",
-        node_kind="HEAD" if group == HEAD_GROUP else "WORKER",
-        node_id=node.id if node else None,
-    )
-    state = node and autoscaler_pb2.NodeState(
-        total_resources=node.total,
-        available_resources=node.free,
-        labels=node.labels,
-        idle_duration_ms=int(node.idle_for * 1000),
-    )
-    return AutoscalerInstance(im_instance=record, ray_node=state, cloud_instance_id=pod)
-
-
-def with_known_fields(kind: Any, **values: Any) -> Any:
-    """An older Ray lacks some of the fields, and the behaviour that goes with them."""
-    known = {field.name for field in dataclasses.fields(kind)}
-    return kind(**{name: value for name, value in values.items() if name in known})
+        yield from [Instance(name)] * min(group.owed, MOST_REQUESTS)
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from kuberay_provider.node_types import autoscaler_config
 from kuberay_provider.objects.pod import HEAD, Pod
 from kuberay_provider.objects.ray_state import Counted, RayNode
 from kuberay_provider.ray_internals import stock_scheduler
-from kuberay_provider.ray_internals.stock_scheduler import Instance, StockScheduler
+from kuberay_provider.ray_internals.scheduler import Instance
+from kuberay_provider.ray_internals.stock_scheduler import StockScheduler
 from kuberay_provider.simulation.api_server import ApiServer
 from kuberay_provider.simulation.clock import Clock
 from kuberay_provider.simulation.gcs import Gcs
