@@ -105,7 +105,8 @@ def test_an_api_server_that_comes_up_late_is_waited_for(run, cluster, relay, nam
 def test_in_the_pod_a_bad_setting_runs_rays_own_sidecar(run, flags, env, cause):
     with run(*flags, "--cluster-namespace", "jobs", **IN_POD, **env) as sidecar:
         sidecar.says(RAYS_OWN + "jobs")
-        (line,) = sidecar.err.splitlines()
+        # Our token is not for that namespace, so a warning about the note may follow.
+        (line,) = (each for each in sidecar.err.splitlines() if "Cannot note" not in each)
         assert "Running Ray's own sidecar instead" in line and cause in line
         assert sidecar.stop() == 0
 
@@ -127,7 +128,7 @@ def test_a_dry_run_never_starts_rays_own_sidecar(run, cluster, flags, env, cause
 def test_a_ray_that_lacks_a_name_gets_its_own_sidecar_kept_alive(run, cluster, namespace):
     with run(**IN_POD) as sidecar:
         sidecar.says(RAYS_OWN + namespace)
-        assert "No module named 'ray.exceptions'" in sidecar.err
+        assert "No module named 'ray._private'" in sidecar.err
         sidecar.children()[0].kill()
         sidecar.says(RAYS_OWN, times=2)
         (rays_own,) = sidecar.children()
@@ -139,7 +140,7 @@ def test_a_ray_that_lacks_a_name_gets_its_own_sidecar_kept_alive(run, cluster, n
     ("lookup", "outcome"), [("ray.renamed", RAYS_OWN), ("None.renamed", "the autoscaler crashed")]
 )
 def test_only_an_attribute_missing_from_ray_gives_way(run, cluster, tmp_path, lookup, outcome):
-    (tmp_path / "ray" / "exceptions.py").write_text(f"import ray; {lookup}")
+    (tmp_path / "ray" / "_private.py").write_text(f"import ray; {lookup}")
     with run(**IN_POD) as sidecar:
         sidecar.says(outcome)
         assert "has no attribute 'renamed'" in sidecar.err
