@@ -24,7 +24,11 @@ logger = logging.getLogger(__name__)
 
 TIMEOUT_S = 60.0
 _PATIENCE_S = 0.1  # how long a pass waits for an answer
-_GCS_SHARE = 0.02  # of the time, at most, goes to answering us
+# Between readings. It goes by the GCS's size and not by the clock, since a head that is slow for a
+# moment would otherwise leave us without news for minutes. A full GCS is read every 30 s.
+_PAUSE_PER_TASK_S = 0.0003
+_SHORTEST_PAUSE_S = 0.5  # workers report their events once a second
+_RETRY_S = 10.0
 _NO_ACTOR = b"\xff" * 16
 _CREATION_TASK_PREFIX = b"\xff" * 8
 _NOT_RUNNING = ("FINISHED", "FAILED", "PENDING_ARGS_AVAIL", "PENDING_NODE_ASSIGNMENT")
@@ -79,7 +83,7 @@ class TaskEvents:
         return History(started, len(runs) - len(started), dropped, stored > 0)
 
     def _read_recent(self, limit: int) -> None:
-        began = time.monotonic()
+        pause = _RETRY_S
         try:
             reply = self._ask(limit)
             runs = _by_id(reply.events_by_task)
@@ -89,10 +93,11 @@ class TaskEvents:
                 others = [run for run in runs.values() if run.id not in running]
                 runs = running | {run.id: run for run in others[: limit - len(running)]}
             self._recent = sorted(runs.values(), key=lambda run: run.started_at)
+            pause = max(reply.num_total_stored * _PAUSE_PER_TASK_S, _SHORTEST_PAUSE_S)
         except grpc.RpcError as error:
             logger.warning("Task durations are not learned for now: %s", self._explain(error))
         finally:
-            self._next_read_at = began + min((time.monotonic() - began) / _GCS_SHARE, 300.0)
+            self._next_read_at = time.monotonic() + pause
 
     def _ask(self, limit: int | None = None, but: Iterable[str] = ()) -> Any:
         """For tasks that are not in the states `but`. Actors' calls take no resources."""
