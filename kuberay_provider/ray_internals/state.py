@@ -107,6 +107,8 @@ class Poll:
             tuple(map(self._constraint, selector.label_constraints))
             for selector in request.label_selectors
         )
+        if not any(selectors):  # Ray gives a plain task one empty selector.
+            selectors = ()
         return Shape(tuple(sorted(request.resources_bundle.items())), selectors, apart, packed)
 
     def _constraint(self, constraint: Any) -> Constraint:

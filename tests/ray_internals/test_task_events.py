@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from kuberay_provider.objects.ray_state import shape_of
 from kuberay_provider.sandbox import Sandbox, builders
 
 pytestmark = pytest.mark.ray
@@ -49,9 +50,11 @@ READER = """
     import os, time, msgspec
     from kuberay_provider.ray_internals.cluster import RealRay
     from kuberay_provider.ray_internals.gcs import Gcs
-    recent = RealRay(Gcs(os.environ["RAY_ADDRESS"])).recent_tasks
+    cluster = RealRay(Gcs(os.environ["RAY_ADDRESS"]))
+    recent = cluster.recent_tasks
     while not any(run.name == "many-{last}" and run.ended_at for run in recent(4)):
         time.sleep(0.1)
+    print("waiting:", [each.shape for each in cluster.state().tasks])
     print("runs:", msgspec.json.encode(recent(4)).decode())
 """
 
@@ -114,6 +117,8 @@ def test_a_cluster_is_recorded_as_its_history_grows(sandbox, tmp_path):
 
     (tmp_path / "go").touch()
     printed = sandbox.run_driver(READER.format(last=2 * KEPT - 1))
+    # `optimize` matches waiting tasks to finished ones by their shape, as it does in the model.
+    assert repr(shape_of({"nowhere": 1.0})) in printed
     runs = json.loads(printed.partition("runs:")[2])
     newest = [f"many-{number}" for number in range(2 * KEPT - 3, 2 * KEPT)]
     assert [run["name"] for run in runs] == ["long", *newest]
