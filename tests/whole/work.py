@@ -36,6 +36,8 @@ results = [task.remote() for _ in range({count})]
 ray.wait(results, num_returns=len(results), fetch_local=False)
 time.sleep(4)
 assert all(len(result) == 5_000_000 for result in ray.get(results))
+del results  # On Ray 2.50 they would outlive the driver, and keep their worker.
+time.sleep(1)
 """
 ACTOR = """
 @ray.remote(resources={{{group!r}: 1}})
