@@ -72,7 +72,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     marks: tuple[tuple[str, str], ...] = ()  # its annotations among MARKS, whoever set them
 
     def mark(self, key: str) -> str | None:
-        return next((value for name, value in self.marks if name == key), None)
+        return dict(self.marks).get(key)
 
     @property
     def running(self) -> bool:

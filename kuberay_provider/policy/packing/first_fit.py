@@ -5,29 +5,41 @@ resource or label, so work that is tied to one node reads one bin.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kuberay_provider.policy.packing.bins import IMPLICIT, SLACK, Bin, Want
 from kuberay_provider.policy.packing.sieve import NOTHING, Sieve
 
 _Key = tuple[str, ...]
-_ALL: _Key = ()
+_ALL: _Key = ("all",)
+_EVERYWHERE = ("CPU", "memory")  # an index of these would narrow nothing
+# A key's first word is its topic. These give the keys of each topic under which a bin is found.
+_TOPICS: dict[str, Callable[[Bin], list[_Key]]] = {
+    "group": lambda bin: [("group", bin.kind.group)],
+    "staying": lambda bin: [("staying",)] if bin.kind.staying else [],
+    "empty": lambda bin: [("empty",)] if bin.kind.empty else [],
+    "resource": lambda bin: [("resource", name) for name, left in bin.free.items() if left > 0],
+    "label": lambda bin: [("label", *each) for each in bin.kind.labels.items()],
+}
 
 
 class Shelf:
-    """Bins in the order in which they came. Nothing is indexed until something is looked for."""
+    """Bins in the order in which they came. A topic is indexed only once it is asked about."""
 
     def __init__(self, bins: Iterable[Bin] = ()) -> None:
         self.bins = list(bins)
-        self._indexed = 0
+        self._indexed: dict[str, int] = {}  # how many of the bins, by topic
         self._index: defaultdict[_Key, list[Bin]] = defaultdict(list)
+        self._index[_ALL] = self.bins
         self._sieves: dict[tuple[_Key, tuple[str, ...]], Sieve[Bin]] = {}
 
     def candidates(self, want: Want) -> Iterator[Bin]:
         """Every bin with room for the want, and some without."""
-        self._catch_up()
+        ways = list(_ways_to_look(want))
+        for topic in {keys[0][0] for keys in ways if keys} - {_ALL[0]}:
+            self._catch_up(topic)
         least = {name: amount * (1 - SLACK) for name, amount in want.needs.items()} or {"": 0.0}
-        for key in min(_ways_to_look(want), key=self._size):
+        for key in min(ways, key=self._size):
             if key in self._index:
                 yield from self._sieve(key, tuple(want.needs)).having(least)
 
@@ -43,21 +55,12 @@ class Shelf:
             self._sieves[key, names] = Sieve(self._index[key], amount)
         return self._sieves[key, names]
 
-    def _catch_up(self) -> None:
-        index = self._index
-        for bin in self.bins[self._indexed :]:
-            index[_ALL].append(bin)
-            index["group", bin.kind.group].append(bin)
-            if bin.kind.staying:
-                index["staying",].append(bin)
-            if bin.kind.empty:
-                index["empty",].append(bin)
-            for name, amount in bin.free.items():
-                if amount > 0:
-                    index["resource", name].append(bin)
-            for label, value in bin.kind.labels.items():
-                index["label", label, value].append(bin)
-        self._indexed = len(self.bins)
+    def _catch_up(self, topic: str) -> None:
+        if (done := self._indexed.get(topic, 0)) < len(self.bins):
+            self._indexed[topic] = len(self.bins)
+            for bin in self.bins[done:]:
+                for key in _TOPICS[topic](bin):
+                    self._index[key].append(bin)
 
 
 def _ways_to_look(want: Want) -> Iterator[list[_Key]]:
@@ -71,6 +74,6 @@ def _ways_to_look(want: Want) -> Iterator[list[_Key]]:
     if demand.only:
         yield [("empty" if demand.only == "empty" else "staying",)]
     for name in want.needs:
-        if not name.startswith(IMPLICIT):
+        if name not in _EVERYWHERE and not name.startswith(IMPLICIT):
             yield [("resource", name)]
     yield [_ALL]

@@ -134,7 +134,7 @@ class Packer:
             fill.before.spent = not (fill.before.count or self._tentative)
         filled = fill.after.times(times)
         pool.started.bins.append(filled)
-        self._steps.append(_Step(fill._replace(after=filled), times, launched))
+        self._steps.append(_Step(Fill(fill.before, fill.takes, filled), times, launched))
 
     def _undo(self) -> None:
         for fill, times, launched in reversed(self._steps):

@@ -5,8 +5,9 @@ never move. `Release` asks what is known after: who is needed, and whether a rep
 The v1 sidecar, where Ray places the demand, asks `pinned`.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping
+from functools import cached_property
 
 from kuberay_provider.objects.pod import HEAD, KEEP_ANNOTATION, Pod
 from kuberay_provider.objects.ray_state import Holder
@@ -125,13 +126,18 @@ class Admission:
 
     def _is_also_elsewhere(self, holder: Holder, replica: Replica) -> bool:
         """The actors of one pool look alike."""
-        return any(
-            holder in (host.holders or ())
-            for replicas in self._replicas.values()
-            for other in replicas
-            if other is not replica and other.name not in self._leaving and other.serves
-            for host in other.hosts
-        )
+        others = self._homes[holder]
+        return any(other is not replica and other.name not in self._leaving for other in others)
+
+    @cached_property
+    def _homes(self) -> defaultdict[Holder, list[Replica]]:
+        """The serving replicas of all groups that each pooled actor is on."""
+        homes = defaultdict(list)
+        for replica in (each for replicas in self._replicas.values() for each in replicas):
+            for holder in (each for host in replica.hosts for each in host.holders or ()):
+                if holder.pooled and replica.serves:
+                    homes[holder].append(replica)
+        return homes
 
 
 class Release:
@@ -216,10 +222,7 @@ class Release:
         ):
             return self._between_tasks(candidate.replica) if candidate.unproven else None
         if is_starting or any(kind and kind.source is not Source.RUNNING for kind in places):
-            pods = (worker.pod for worker in group.workers if worker.state is State.PENDING)
-            waits = (pod.wait or NOT_JOINED for pod in pods)
-            wait = crash_loop(starts, group) or next(waits, group.missing)
-            return Stay("replacement", f"{NOT_STARTED}{_in_brackets(wait)}")
+            return self._not_started
         if group.closed:
             return Stay("replacement", f"no replacement can start: {group.closed.message}")
         if needs.room.left(name):
@@ -233,6 +236,14 @@ class Release:
             return Stay("replacement", "there is no room for a replacement, so one goes at a time")
         self.without_room.add(candidate.replica.name)
         return None
+
+    @cached_property
+    def _not_started(self) -> Stay:
+        group = self._group
+        pods = (worker.pod for worker in group.workers if worker.state is State.PENDING)
+        waits = (pod.wait or NOT_JOINED for pod in pods)
+        wait = crash_loop(self._survey.starts[group.name], group) or next(waits, group.missing)
+        return Stay("replacement", f"{NOT_STARTED}{_in_brackets(wait)}")
 
     def _between_tasks(self, replica: Replica) -> Stay | None:
         """Or a template that cannot start would cost every worker, each in a free moment."""
