@@ -1,6 +1,6 @@
 # Values for KubeRay's ray-cluster chart. They turn autoscaling on: docs/manifests.md lists what that
-# can break. If your values set any of these keys, or a securityContext for the head, edit them
-# instead:  kuberay-provider enable -f values.yaml -o helm --image IMAGE
+# can break. If your values set any of these keys, or the head's securityContext, volumeMounts or
+# temp-dir, edit them instead:  kuberay-provider enable -f values.yaml -o helm --image IMAGE
 head:
   enableInTreeAutoscaling: true
   autoscalerOptions:
@@ -10,6 +10,8 @@ head:
     - name: kuberay-provider
       mountPath: /opt/kuberay-provider
       readOnly: true
+    - name: log-volume
+      mountPath: /tmp/ray
   initContainers:
   - name: kuberay-provider
     image: my-team/kuberay-provider:0.1
@@ -34,6 +36,9 @@ head:
       capabilities:
         drop:
         - ALL
+    env:
+    - name: REPLACED_BY_ENABLE
+      value: '{"addedMount": {"name": "log-volume", "mountPath": "/tmp/ray"}}'
   volumes:
   - name: log-volume
     emptyDir: {}

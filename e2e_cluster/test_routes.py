@@ -47,13 +47,15 @@ def test_helm(namespace):
     namespace.follow_manual("-f config/helm-values.yaml")
     cluster = Cluster(namespace, "example-kuberay")
     cluster.assert_a_task_gets_a_new_worker()
+    assert "No monitor.log" not in cluster.sidecar_log()
 
     # The other route gives the same head, and upgrades a release that has scaled since its install.
     before = cluster.get()["spec"]
     namespace.follow_manual("-o helm")
     after = cluster.get()["spec"]
-    (installer,) = after["headGroupSpec"]["template"]["spec"]["initContainers"]
-    del installer["env"]  # the note for `enable --remove`
+    for spec in (before, after):
+        (installer,) = spec["headGroupSpec"]["template"]["spec"]["initContainers"]
+        del installer["env"]  # the note for `enable --remove`
     assert after["headGroupSpec"] == before["headGroupSpec"]
     assert after["autoscalerOptions"] == before["autoscalerOptions"]
 

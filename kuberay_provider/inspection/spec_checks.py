@@ -9,6 +9,7 @@ from typing import Any
 from kuberay_provider.inspection import crd
 from kuberay_provider.inspection.annotation_checks import pod_annotation_problems
 from kuberay_provider.inspection.findings import Finding
+from kuberay_provider.inspection.in_charge import starts_our_sidecar
 from kuberay_provider.inspection.neighbours import check_admission, check_turning_on
 from kuberay_provider.inspection.offers import check_offers
 from kuberay_provider.inspection.payload import check_payload
@@ -16,6 +17,7 @@ from kuberay_provider.inspection.pod_checks import check_pods
 from kuberay_provider.inspection.refusals import Release, check_refusals
 from kuberay_provider.inspection.token_checks import check_token
 from kuberay_provider.inspection.versions import check_version, ray_version
+from kuberay_provider.manifests.temp_dir import temp_dir_in
 from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.objects.raycluster import RayCluster
@@ -63,6 +65,7 @@ def check_spec(
         types = node_types(cluster.document)
         yield from check_offers(resource, spec, types, known.node_labels, known.waited_for)
         yield from check_payload(spec)
+        yield from _temp_dir(cluster)
         if not known.head_is_up:
             yield from check_token(spec, ray_version(cluster.document["spec"]))
 
@@ -98,6 +101,19 @@ def _autoscaling(resource: crd.Resource, spec: crd.ClusterSpec, known: Known) ->
         + "set enableInTreeAutoscaling: true",
     )
     yield from obstacles
+
+
+def _temp_dir(cluster: RayCluster) -> Iterator[Finding]:
+    spec = cluster.document["spec"]
+    options = spec.get("autoscalerOptions") or {}
+    if not starts_our_sidecar(options):
+        return
+    if (temp_dir := temp_dir_in(spec)) is None:
+        message = "the head's Ray temp directory is not given as a literal, absolute path"
+        fix = "see that the autoscaler container mounts it at the same path as Ray's container"
+        yield Finding("skipped", "temp-dir", message, fix)
+    elif unshared := temp_dir.unshared(options):
+        yield Finding("warning", "temp-dir", *unshared)
 
 
 def _unreadable_groups(cluster: RayCluster) -> Iterator[Finding]:

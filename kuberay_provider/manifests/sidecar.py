@@ -1,7 +1,7 @@
 """Switch our sidecar into a cluster, and out again.
 
 Both work on a `Head`: the fields that matter, side by side as in KubeRay's Helm values. Its
-`securityContext` is that of Ray's container, and is only read.
+`securityContext` is that of Ray's container and its `TEMP_DIR` is a `TempDir`: both are only read.
 What switching in replaces is noted in the init container, so that switching out restores it even
 after the manifest has been through the API server or another formatter.
 """
@@ -23,11 +23,14 @@ from kuberay_provider.manifests.commands import (
     words,
 )
 from kuberay_provider.manifests.installer import NAME
+from kuberay_provider.manifests.temp_dir import TempDir
 from kuberay_provider.settings import ENV_PREFIX
 
 Head = dict[str, Any]
 Switch = Callable[[Head, bool], Head]  # told whether the head's API version has `args`
 
+TEMP_DIR = "tempDir"
+_TEMP_MOUNT = "addedMount"  # in the note
 _BASH_HOOK = {"name": "BASH_ENV", "value": f"{HOME}/bash_env"}
 _NOTE = "REPLACED_BY_ENABLE"
 _UNSET = "unset"
@@ -72,6 +75,7 @@ def switch_in(head: Head, image: str, *, via_env: bool = False) -> tuple[Head, l
             _add(parent, key, item, replaced)
     if has_installer(old) and head != old:
         warnings.append("the init container was already in: the rest is now set to start from it")
+    warnings += _share_temp_dir(options, head.get(TEMP_DIR), replaced)
     if not has_installer(old) and options.get("image"):
         warnings.append("autoscalerOptions.image is kept: it must hold the head's version of Ray")
     _installer_in(head).update(installer.upgraded(_installer_in(head), container))
@@ -95,6 +99,7 @@ def switch_out(head: Head) -> tuple[Head, list[str]]:
             f"before: copy what you still need from {json.dumps(edited)}"
         )
     _discard_hook(options, replaced)
+    _discard_temp_mount(options, replaced)
     _discard(options, "volumeMounts", NAME, replaced)
     _discard(head, "initContainers", NAME, replaced)
     _discard(head, "volumes", NAME, replaced)
@@ -176,6 +181,31 @@ def _has_dry_run_flag(options: Options) -> bool:
 def _discard_hook(options: Options, replaced: dict[str, Any]) -> None:
     if _BASH_HOOK in (options.get("env") or ()):
         _discard(options, "env", _BASH_HOOK["name"], replaced)
+
+
+def _share_temp_dir(
+    options: Options, temp_dir: TempDir | None, replaced: dict[str, Any]
+) -> list[str]:
+    """The mount that an earlier switch added is chosen anew, since Ray's may have changed."""
+    if temp_dir is None:
+        return []
+    mounts, added = options["volumeMounts"], replaced.get(_TEMP_MOUNT)
+    needed = temp_dir.missing_mount(options | {"volumeMounts": [m for m in mounts if m != added]})
+    if needed != added or added not in mounts:
+        _discard_temp_mount(options, replaced)
+        if needed:
+            options["volumeMounts"].append(needed)
+            replaced[_TEMP_MOUNT] = needed
+    unshared = temp_dir.unshared(options)
+    return [f"{unshared.message}: {unshared.fix}"] if unshared else []
+
+
+def _discard_temp_mount(options: Options, replaced: dict[str, Any]) -> None:
+    """One that the user has edited since is theirs, and stays."""
+    added = replaced.pop(_TEMP_MOUNT, None)
+    if added in (options.get("volumeMounts") or ()):
+        options["volumeMounts"].remove(added)
+        _restore_if_empty(options, "volumeMounts", replaced)
 
 
 def _secure_new_sidecar(options: Options, security: Options, replaced: dict[str, Any]) -> list[str]:

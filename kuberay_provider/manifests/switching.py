@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from kuberay_provider.manifests.clusters import as_raycluster, choose, only
 from kuberay_provider.manifests.parsing import parse
 from kuberay_provider.manifests.rewriting import rewrite
-from kuberay_provider.manifests.sidecar import Head, Switch, SwitchError
+from kuberay_provider.manifests.sidecar import TEMP_DIR, Head, Switch, SwitchError
 from kuberay_provider.manifests.source import Source
 from kuberay_provider.manifests.surprises import Surprise, surprises
+from kuberay_provider.manifests.temp_dir import temp_dir_in
 from kuberay_provider.manifests.values import are_values, charted_cluster, edit_values, new_values
 
 
@@ -103,7 +104,8 @@ def _owners(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def _head(spec: dict[str, Any]) -> Head:
     ray = spec["headGroupSpec"]["template"]["spec"]["containers"][0]
     owners = _owners(spec) | {"securityContext": ray}
-    return {key: owner[key] for key, owner in owners.items() if key in owner}
+    head = {key: owner[key] for key, owner in owners.items() if key in owner}
+    return head | {TEMP_DIR: temp_dir_in(spec)}
 
 
 def _put_head(spec: dict[str, Any], head: Head) -> None:

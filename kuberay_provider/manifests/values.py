@@ -7,11 +7,20 @@ from kuberay_provider.manifests.layout import Layout, to_yaml
 from kuberay_provider.manifests.nodes import Map, Node, is_null
 from kuberay_provider.manifests.rewriting import rewrite
 from kuberay_provider.manifests.schema import HELM_HEAD, conform
-from kuberay_provider.manifests.sidecar import Head, Switch, has_installer, read_note, write_note
+from kuberay_provider.manifests.sidecar import (
+    TEMP_DIR,
+    Head,
+    Switch,
+    has_installer,
+    read_note,
+    write_note,
+)
 from kuberay_provider.manifests.source import Source
+from kuberay_provider.manifests.temp_dir import DEFAULT, TempDir, temp_dir_of
 
 # The chart mounts this, and a list in the user's values takes the place of the chart's own.
 _LOG_VOLUME = {"name": "log-volume", "emptyDir": {}}
+_LOG_MOUNT = {"name": _LOG_VOLUME["name"], "mountPath": str(DEFAULT)}
 _MANIFEST_KEYS = {"apiVersion", "kind", "spec"}
 
 
@@ -44,6 +53,12 @@ def charted_cluster(values: dict[str, Any]) -> dict[str, Any]:
 def new_values(head: Head, switch: Switch) -> Source:
     """Values that keep the lists and options of a manifest's head."""
     head = dict(head)
+    # The sidecar's mount must match Ray's, so the values say where that is.
+    if temp_dir := head.pop(TEMP_DIR, None):
+        if mounts := temp_dir.ray.get("volumeMounts"):
+            head["volumeMounts"] = mounts
+        if temp_dir.path != DEFAULT:
+            head["rayStartParams"] = {"temp-dir": str(temp_dir.path)}
     if volumes := head.pop("volumes", None):
         has_log = any(volume.get("name") == _LOG_VOLUME["name"] for volume in volumes)
         head["volumes"] = volumes if has_log else [*volumes, _LOG_VOLUME]
@@ -70,9 +85,22 @@ def edit_values(source: Source, documents: list[Node], switch: Switch) -> Source
     return rewrite(source, documents, {documents.index(document): values})
 
 
+def _charted_temp_dir(values: dict[str, Any]) -> TempDir | None:
+    head, common = (_mapping(values.get(key)) for key in ("head", "common"))
+    lists = [it for part in (common, head) if isinstance(it := part.get("containerEnv"), list)]
+    env = [variable for variables in lists for variable in variables]
+    params = _mapping(head.get("rayStartParams")) | _mapping(head.get("initArgs"))
+    return temp_dir_of({"volumeMounts": [_LOG_MOUNT]} | head | {"env": env}, params)
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
 def _switched(values: dict[str, Any], switch: Switch) -> dict[str, Any]:
     old = values.get("head") or {}
-    new = switch(old, True)
+    new = dict(switch(old | {TEMP_DIR: _charted_temp_dir(values)}, True))
+    del new[TEMP_DIR]
     if has_installer(new):
         if "volumes" not in old:
             new["volumes"] = [_LOG_VOLUME, *new["volumes"]]

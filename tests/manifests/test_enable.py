@@ -99,7 +99,7 @@ def assert_switched_in(spec):
     assert pod["initContainers"][-1]["image"] == IMAGE
     (mount,) = pod["initContainers"][-1]["volumeMounts"]
     assert pod["volumes"][-1] == {"name": mount["name"], "emptyDir": {}}
-    assert options["volumeMounts"][-1] == mount | {"readOnly": True}
+    assert mount | {"readOnly": True} in options["volumeMounts"]
 
 
 def assert_round_trip(text):

@@ -1,0 +1,161 @@
+"""Whether the sidecar sees the head's Ray temp directory, with its logs and raylet socket.
+
+KubeRay mounts one emptyDir at /tmp/ray in both containers, but skips a container that already has a
+mount there. A value of the wrong type counts as absent here: the API server refuses it anyway.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+Fields = Mapping[str, Any]
+Mount = dict[str, Any]
+
+DEFAULT = PurePosixPath("/tmp/ray")
+_KUBERAYS_MOUNT = {"name": "ray-logs", "mountPath": str(DEFAULT)}
+_COPIED = ("name", "mountPath", "subPath", "subPathExpr")
+_VARIABLE = re.compile(r"\$\(([^()]+)\)")
+_FLAG = re.compile(r"--temp-dir[= ]+([^\s;&|]+)")
+
+
+class Unshared(NamedTuple):
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class TempDir:
+    path: PurePosixPath
+    ray: Fields  # the head's Ray container
+
+    def missing_mount(self, options: Fields) -> Mount | None:
+        """The mount that shares it, if these `autoscalerOptions` need one and nothing else."""
+        mount = self._mount_to_add(options)
+        return None if not mount or _variables(mount) - _env(options).keys() else mount
+
+    def unshared(self, options: Fields) -> Unshared | None:
+        if self._is_shared(options):
+            return None
+        message = (
+            f"the autoscaler container does not share the head's {str(self.path)!r:.200}, so it "
+            "writes no monitor.log, sends drivers no messages and cannot retire a busy worker"
+        )
+        return Unshared(message, self._fix(options))
+
+    def _fix(self, options: Fields) -> str:
+        theirs, ours = _holder(self.path, self.ray), _holder(self.path, options)
+        if not theirs:
+            mount = {"name": "ray-temp", "mountPath": str(self.path)}
+            return (
+                'add {"name": "ray-temp", "emptyDir": {}} to the head\'s volumes, and '
+                f"{json.dumps(mount)} to the volumeMounts of both Ray's container and "
+                "autoscalerOptions"
+            )
+        if missing := self.missing_mount(options):
+            return f"add {json.dumps(missing)} to autoscalerOptions.volumeMounts"
+        wanted = self._candidates()[-1]
+        fix = f"add {json.dumps(wanted)} to autoscalerOptions.volumeMounts"
+        if ours and ours in _mounts(options) and _path(ours) == _path(wanted):
+            fix += f" in place of {json.dumps(ours, default=str)}"
+        if names := ", ".join(map(json.dumps, sorted(_variables(wanted)))):
+            fix += f", and give {names} the same value in autoscalerOptions.env as Ray has"
+        return fix
+
+    def _is_shared(self, options: Fields) -> bool:
+        ours = _holder(self.path, options)
+        if not ours or ours.get("readOnly"):
+            return False
+        return _place(self.path, options) == _place(self.path, self.ray)
+
+    def _mount_to_add(self, options: Fields) -> Mount | None:
+        if self._is_shared(options):
+            return None
+        mounts = _mounts(options)
+        for mount in self._candidates():
+            is_free = _path(mount) not in map(_path, mounts)
+            if is_free and self._is_shared({**options, "volumeMounts": [*mounts, mount]}):
+                return mount
+        return None
+
+    def _candidates(self) -> list[Mount]:
+        """Ray's own mount, and then one of the directory alone.
+
+        That one comes last because the kubelet creates a missing subPath as root.
+        """
+        theirs = _holder(self.path, self.ray)
+        if not theirs:
+            return []
+        whole = {key: theirs[key] for key in _COPIED if theirs.get(key)}
+        if _path(theirs) == self.path:
+            return [whole | {"mountPath": str(self.path)}]
+        key = "subPathExpr" if "subPathExpr" in whole else "subPath"
+        inside = str(whole.get(key, "")) / self.path.relative_to(_path(theirs))
+        return [whole, whole | {"mountPath": str(self.path), key: str(inside)}]
+
+
+def temp_dir_of(ray: Fields, start_params: Any) -> TempDir | None:
+    """That of a head with this Ray container. None if only the running container can tell."""
+    env = _env(ray)
+    parent = env.get("RAY_TMPDIR") or env.get("TMPDIR")
+    script = " ".join(str(word) for key in ("command", "args") for word in _items(ray.get(key)))
+    if flag := _FLAG.search(script):
+        path = flag[1]
+    elif isinstance(start_params, Mapping) and start_params.get("temp-dir"):
+        path = str(start_params["temp-dir"])
+    else:
+        path = f"{parent}/ray" if parent else str(DEFAULT)
+    path = path.strip().strip("\"'")  # it passes through a shell
+    return TempDir(PurePosixPath(path), ray) if re.fullmatch(r"/[^$`]*", path) else None
+
+
+def temp_dir_in(spec: Fields) -> TempDir | None:
+    """That of the head in a RayCluster's spec."""
+    head = spec["headGroupSpec"]
+    return temp_dir_of(head["template"]["spec"]["containers"][0], head.get("rayStartParams"))
+
+
+def _holder(path: PurePosixPath, container: Fields) -> Mount | None:
+    """The mount that holds `path` once KubeRay has added its own: the deepest, then the last."""
+    mounts = _mounts(container)
+    if all(mount["mountPath"] != str(DEFAULT) for mount in mounts):
+        mounts.append(_KUBERAYS_MOUNT)
+    above = [mount for mount in reversed(mounts) if path.is_relative_to(_path(mount))]
+    return max(above, key=lambda mount: len(_path(mount).parts), default=None)
+
+
+def _place(path: PurePosixPath, container: Fields) -> tuple[str, PurePosixPath] | None:
+    """The volume that holds `path`, and where in it."""
+    mount, env = _holder(path, container), _env(container)
+    if not mount:
+        return None
+    expanded = _VARIABLE.sub(lambda it: env.get(it[1], it[0]), str(mount.get("subPathExpr") or ""))
+    return mount["name"], str(mount.get("subPath") or expanded) / path.relative_to(_path(mount))
+
+
+def _variables(mount: Mount) -> set[str]:
+    return set(_VARIABLE.findall(str(mount.get("subPathExpr") or "")))
+
+
+def _env(container: Fields) -> dict[str, str]:
+    """Each variable's value, or a text that stands for where it comes from."""
+    return {
+        str(it.get("name")): str(it.get("value") or it.get("valueFrom") or "")
+        for it in _items(container.get("env"))
+        if isinstance(it, dict)
+    }
+
+
+def _mounts(container: Fields) -> list[Mount]:
+    mounts = _items(container.get("volumeMounts"))
+    return [it for it in mounts if isinstance(it, dict) and it.get("name") and it.get("mountPath")]
+
+
+def _path(mount: Mount) -> PurePosixPath:
+    return PurePosixPath("/", str(mount["mountPath"]))
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
