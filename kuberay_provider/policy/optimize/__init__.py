@@ -6,6 +6,7 @@ timing.py      how long workers take to start, and tasks to run
 progress.py    whether tasks really finish that quickly
 sizes.py       what each number of warm workers would have cost
 baseline.py    how long tasks would have waited under Ray's sidecar
+patience.py    how long to wait for a load that has gone
 recurrence.py  rises that come at regular times
 learning.py    all that is remembered of a pool, brought up to date at each pass
 backlog.py     how much of the waiting work new workers would still find

@@ -27,7 +27,7 @@ def forecast(known: Learned, replays: Replays, pool: Pool, waiting: Sequence[Cou
     load, start_time, now = known.load, known.starts.seconds, known.at
     if not load.backlog:
         return Forecast()
-    if now >= known.due or known.has_stalled or not load.serving:
+    if now >= known.due or known.has_stalled:
         return Forecast(due=known.due, useful=load.backlog)
     short, queued, work = [], 0.0, 0.0
     for each in waiting:

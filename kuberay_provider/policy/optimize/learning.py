@@ -12,6 +12,7 @@ from kuberay_provider.policy.facts import Facts
 from kuberay_provider.policy.optimize.baseline import Baseline, Ledger
 from kuberay_provider.policy.optimize.fluid import Step, infer_offered
 from kuberay_provider.policy.optimize.load import Load
+from kuberay_provider.policy.optimize.patience import Patience
 from kuberay_provider.policy.optimize.pools import Pool
 from kuberay_provider.policy.optimize.progress import Progress, work_of
 from kuberay_provider.policy.optimize.recurrence import Recurrence
@@ -22,10 +23,10 @@ from kuberay_provider.policy.optimize.window import Window, peak, record
 _MOST_STEPS = 24  # in one pass; what is left of a longer gap is skipped
 _SHORTEST_TASK_S = 0.01
 # The weight of waiting starts to rise a little before tasks have waited as long as under Ray.
-_EARLY, _RISE, _HIGHEST = 0.15, 3.0, 12.0
-_FALL, _LOWEST = 0.3, -1.6
+_EARLY, _RISE, _HIGHEST = 0.25, 3.0, 12.0
+_FALL, _LOWEST = 0.4, -2.5
 _CRUMB = 0.05  # of a worker: what is left of a fading load
-_PATIENCE = 1.5  # in start times, on top of the weight
+_PATIENCE = 2.0  # in start times, on top of the weight
 
 
 class Replays(NamedTuple):
@@ -40,7 +41,7 @@ class Replays(NamedTuple):
     warm: int = 0  # the best number of warm workers
     recent_warm: Window = ()
     recent_use: Window = ()
-    recent_load: Window = ()
+    patience: Patience = Patience()
 
 
 class Learned(NamedTuple):
@@ -148,7 +149,6 @@ def _step(
     # A rise that was expected has workers of its own, so none need stay warm for it.
     unforeseen = max(step.offered - replays.recurrence.covered_at(step.end), 0.0)
     lasting_use = use + (replays.lasting_use - use) * step.fade(step.start_time / 3)
-    # Past this, having kept a worker for nothing costs more than starting it again would.
     patience = min(_PATIENCE + _weight(replays, pool), LONG) * step.start_time
     return Replays(
         step.end,
@@ -162,7 +162,7 @@ def _step(
         replays.warm,
         replays.recent_warm,
         record(replays.recent_use, step.end, pool.idle_timeout, min(use, lasting_use), max),
-        record(replays.recent_load, step.end, patience, unforeseen, max),
+        replays.patience.after(step.end, unforeseen, patience, pool.idle_timeout),
     )
 
 
@@ -183,7 +183,7 @@ def _best(replays: Replays, pool: Pool, start_time: float) -> int:
         usual = replays.sizes.best(pool.mode.weight, start_time)
         rays = replays.baseline.workers
         best = max(usual, min(best, int(rays) + (rays > pool.least)))
-    return min(best, math.ceil(peak(replays.recent_load) - _CRUMB))
+    return min(best, math.ceil(replays.patience.highest_load(replays.at) - _CRUMB))
 
 
 def workers_to_keep(replays: Replays) -> float:

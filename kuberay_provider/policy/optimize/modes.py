@@ -14,7 +14,7 @@ class Mode(NamedTuple):
 
 
 MODES = {
-    "cost": Mode(0.3, 1.0, 1.0, matches_ray=False),
+    "cost": Mode(0.05, 4.0, 4.0, matches_ray=False),
     "balanced": Mode(1.2, 0.1, 1.0),
     "latency": Mode(15.0, 0.02, 0.02),
 }

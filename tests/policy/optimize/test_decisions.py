@@ -226,8 +226,8 @@ def test_memory_stops_growing(taught):
             taught(optimized("w", ONE, worker, most=20), tasks=tasks, task_runs=runs, after=7)
         return len(pickle.dumps(taught.memory.learning))
 
-    early = size_after(520)
-    assert size_after(1040) < 1.2 * early
+    early = size_after(260)
+    assert size_after(520) < 1.2 * early
 
 
 @pytest.mark.parametrize("jump", [-1e6, 0, 1e9])

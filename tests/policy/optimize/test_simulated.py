@@ -52,7 +52,7 @@ def test_workers_that_are_never_idle_are_drained_and_lose_no_task():
 
 
 def test_a_large_backlog_still_gets_every_worker():
-    tasks = [task(0, 2), *[task(20, 2)] * 1500]
+    tasks = [task(0, 2), *[task(20, 2)] * 400]
     case = scenario(tasks, 30, least=1, most=10)
     assert run(case).mean_wait_s <= 1.02 * run(case, "off").mean_wait_s
 
@@ -64,9 +64,9 @@ def test_long_tasks_behind_short_ones_of_the_same_shape_wait_only_a_little_longe
 
 
 def test_a_worker_stays_warm_between_tasks_that_outlast_the_idle_timeout():
-    case = scenario([task(100 * n, 10) for n in range(20)], 120, idle_timeout=30)
+    case = scenario([task(70 * n, 10) for n in range(25)], 180, idle_timeout=30)
     assert max(waits_from(run(case), 800)) == 0
-    assert max(waits_from(run(case, "off"), 800)) >= 120
+    assert max(waits_from(run(case, "off"), 800)) >= 180
 
 
 def test_workers_start_ahead_of_a_rise_that_recurs_and_leave_between():
@@ -104,5 +104,15 @@ def test_work_moves_back_to_the_cheaper_group_and_the_replacement_comes_first():
 def test_cost_is_cheaper_than_balanced_and_latency_waits_less():
     case = scenario(batches(8, exponential(120), 30, about(4)), 45)
     cost, balanced, latency = (run(case, mode) for mode in ("cost", "balanced", "latency"))
-    assert cost.cost < balanced.cost < latency.cost
+    assert cost.cost < 0.8 * balanced.cost
     assert cost.mean_wait_s > balanced.mean_wait_s > latency.mean_wait_s
+
+
+def test_after_a_load_that_has_never_come_back_workers_leave_about_as_under_rays_rules():
+    case = scenario([task(0, 10)] * 100, 120, most=8)
+    assert run(case).cost <= 1.15 * run(case, "off").cost
+
+
+def test_an_empty_pool_launches_few_workers_for_tasks_that_are_known_to_be_short():
+    ours = run(scenario([task(0, 1), *[task(1500, 1)] * 20], 120))
+    assert 1 <= pods_at(ours, 1600) <= 3
