@@ -26,7 +26,9 @@ while True:
 """
 # The first task ends only when its node is draining, and is not retried.
 TWO_TASKS = """
-import ray, socket, time
+import ray, socket, sys, time
+
+sys.stdout.reconfigure(line_buffering=True)  # for what Ray relays from tasks
 
 @ray.remote(max_retries=0)
 def work(until_drained):
