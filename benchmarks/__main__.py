@@ -1,5 +1,6 @@
 """`python -m benchmarks`. It fails if a section does, but not for a missed goal."""
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from benchmarks import (
     report,
     scale,
 )
+from benchmarks.results import Table
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.sandbox.real_apiserver import RealApiServer
 
@@ -32,6 +34,7 @@ SECTIONS = {
     "demand": demand.measure,
     "scale": scale.measure,
 }
+ON_OTHER_PAGES = {"bill"}
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 PLOT = "performance.svg"
@@ -43,28 +46,31 @@ PLOT = "performance.svg"
 @click.option("--write-docs", is_flag=True, help="Put the results into docs/performance.md.")
 def main(only: tuple[str, ...], quick: bool, write_docs: bool) -> None:
     """Measure the provider and the sidecar beside Ray's own, on a real API server."""
-    if write_docs and (only or quick):
-        raise click.UsageError("--write-docs needs a whole run: leave out --only and --quick")
+    if write_docs and quick:
+        raise click.UsageError("--write-docs needs the full sizes: leave out --quick")
+    tables, failed = [], False
     try:
         with RealApiServer() as server:
             hardware = report.hardware(server.admin.request("GET", "/version")["gitVersion"])
-            sections = {name: partial(SECTIONS[name], server, quick) for name in only or SECTIONS}
-            tables, complete = report.run_sections(sections)
+            for name in only or SECTIONS:
+                new, complete = report.run_sections({name: partial(SECTIONS[name], server, quick)})
+                tables, failed = tables + new, failed or not complete
+                _draw(new, PAGE.parent if write_docs else ROOT / "build")
+                if write_docs and complete and name not in ON_OTHER_PAGES:
+                    load = f"Load average at the end of this run: {os.getloadavg()[0]:.1f}."
+                    report.write_between_markers(PAGE, name, [*(t.markdown() for t in new), load])
+                    report.write_between_markers(PAGE, "machine", [hardware])
     except ProviderError as error:
         raise click.ClickException(str(error)) from None
+    print(hardware, report.score(tables))
+    sys.exit(int(failed))
 
-    summary = f"{hardware} {report.score(tables)}"
-    print(summary)
-    paragraphs = [summary]
+
+def _draw(tables: list[Table], folder: Path) -> None:
     if curves := {key: curve for table in tables for key, curve in table.curves.items()}:
-        path = (PAGE.parent if write_docs else ROOT / "build") / PLOT
-        path.parent.mkdir(exist_ok=True)
-        plot.draw(curves, path)
-        print(f"The plot is in {path}.")
-        paragraphs.append(f"![CPU of one pass against the number of workers]({PLOT})")
-    if write_docs:
-        report.write_between_markers(PAGE, paragraphs + [table.markdown() for table in tables])
-    sys.exit(0 if complete else 1)
+        folder.mkdir(exist_ok=True)
+        plot.draw(curves, folder / PLOT)
+        print(f"The plot is in {folder / PLOT}.")
 
 
 if __name__ == "__main__":

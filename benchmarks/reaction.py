@@ -11,6 +11,7 @@ import psutil
 from benchmarks.documents import CLUSTER, WORKER_CPUS
 from benchmarks.fleet import Fleet
 from benchmarks.peers import STOCK, TUNED, Peers, column, side_by_side
+from benchmarks.probes import memory_mib
 from benchmarks.results import OURS, Table, at_most, exactly
 from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.sandbox import Sandbox, builders
@@ -70,8 +71,9 @@ def measure(server: RealApiServer, quick: bool) -> list[Table]:
     ours = results[OURS]
     table = Table("Reaction of the sidecar", note=f"The burst is cut off after {BURST_LIMIT_S} s.")
     for label, key, unit, limit in [
-        ("Small cluster: demand to patch, median", "small", "s", 0.25),
+        ("Small cluster: demand to patch, median", "small", "s", 0.1),
         ("Small cluster: share of a core at rest", "small rest", "%", 5),
+        ("Small cluster: peak memory of all its processes", "memory", "MiB", 100),
         (f"{size:,} workers wanted at once: time until all are asked for", "burst", "s", 1),
         (f"{size:,} pods pending: demand to patch, median", "pending", "s", 0.5),
         (f"{size:,} pods pending: share of a core at rest", "pending rest", "%", 10),
@@ -92,6 +94,7 @@ def _run(server: RealApiServer, peer: str, size: int, quick: bool) -> dict[str, 
         demand.await_sidecar()
         figures["small"] = demand.median_reaction(cycle, samples)
         figures["small rest"] = _percent_of_a_core(sidecar, rest_s)
+        figures["memory"] = sum(memory_mib("VmHWM", each.pid) for each in _processes(sidecar))
 
         before = demand.workers
         figures["burst"] = demand.raise_to(before + size, BURST_LIMIT_S)
@@ -111,11 +114,14 @@ def _run(server: RealApiServer, peer: str, size: int, quick: bool) -> dict[str, 
     return figures
 
 
-def _percent_of_a_core(sidecar: Process, seconds: float) -> float:
+def _processes(sidecar: Process) -> list[psutil.Process]:
     parent = psutil.Process(sidecar.pid)
+    return [parent, *parent.children(recursive=True)]
 
+
+def _percent_of_a_core(sidecar: Process, seconds: float) -> float:
     def used() -> float:
-        return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(recursive=True)))
+        return sum(sum(each.cpu_times()[:2]) for each in _processes(sidecar))
 
     time.sleep(1)  # for the pass that the last pod caused
     before = used()

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.results import Table
 
-BEGIN, END = "<!-- results: written by python -m benchmarks --write-docs -->", "<!-- end -->"
+BEGIN, END = "<!-- {}: written by python -m benchmarks --write-docs -->", "<!-- end -->"
 
 
 def run_sections(sections: Mapping[str, Callable[[], list[Table]]]) -> tuple[list[Table], bool]:
@@ -45,14 +45,14 @@ def hardware(kubernetes: str) -> str:
     return (
         f"Measured on {len(os.sched_getaffinity(0))} cores ({next(models, platform.machine())}) "
         f"with {psutil.virtual_memory().total / 2**30:.0f} GiB, Python "
-        f"{platform.python_version()}, Ray {version('ray')} and kube-apiserver {kubernetes}. "
-        f"The load average before the run was {os.getloadavg()[0]:.1f}."
+        f"{platform.python_version()}, Ray {version('ray')} and kube-apiserver {kubernetes}."
     )
 
 
-def write_between_markers(page: Path, paragraphs: list[str]) -> None:
-    before, _, rest = page.read_text().partition(BEGIN)
+def write_between_markers(page: Path, name: str, paragraphs: list[str]) -> None:
+    begin = BEGIN.format(name)
+    before, _, rest = page.read_text().partition(begin)
     _, found, after = rest.partition(END)
     if not found:
-        raise ValueError(f"{page} has lost its markers: put back {BEGIN} and {END}")
-    page.write_text(before + "\n\n".join([BEGIN, *paragraphs, END]) + after)
+        raise ValueError(f"{page} has lost its markers: put back {begin} and {END}")
+    page.write_text(before + "\n\n".join([begin, *paragraphs, END]) + after)

@@ -84,7 +84,7 @@ def measure(server: RealApiServer, quick: bool) -> list[Table]:
     peak, slowest = supervisor + passes[-1]["peak"], max(each["cpu"] for each in passes)
     growth = 100 * (last / middle - 1)
     table = Table(f"{size:,} pods through scale-up, churn and scale-down")
-    table.add("Peak memory, with the supervisor", "MiB", {OURS: peak}, at_most(400, "MiB", peak))
+    table.add("Peak memory, with the supervisor", "MiB", {OURS: peak}, at_most(300, "MiB", peak))
     table.add("CPU of the costliest pass", "s", {OURS: slowest}, at_most(2, "s", slowest))
     table.add("CPU of the median pass", "s", {OURS: statistics.median(p["cpu"] for p in passes)})
     label = "Growth of memory, last third of the hour over the middle third"

@@ -47,14 +47,15 @@ def test_a_section_that_fails_is_reported_and_stops_no_other():
 
 def test_only_the_results_of_the_page_are_rewritten(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text(f"Intro\n{report.BEGIN}\nold\n{report.END}\nMethod\n")
-    report.write_between_markers(page, ["new"])
-    assert page.read_text() == f"Intro\n{report.BEGIN}\n\nnew\n\n{report.END}\nMethod\n"
+    other, begin = f"{report.BEGIN.format('job')}\nkept\n{report.END}", report.BEGIN.format("spot")
+    page.write_text(f"{other}\n{begin}\nold\n{report.END}\nMethod\n")
+    report.write_between_markers(page, "spot", ["new"])
+    assert page.read_text() == f"{other}\n{begin}\n\nnew\n\n{report.END}\nMethod\n"
 
 
 def test_a_page_without_markers_is_left_alone(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Intro\n")
     with pytest.raises(ValueError, match="markers"):
-        report.write_between_markers(page, ["new"])
+        report.write_between_markers(page, "spot", ["new"])
     assert page.read_text() == "Intro\n"
