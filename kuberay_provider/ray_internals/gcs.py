@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ray._private import ray_constants
-from ray._raylet import GcsClient
-from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray._raylet import GCS_AUTOSCALER_STATE_NAMESPACE, GCS_AUTOSCALER_V2_ENABLED_KEY, GcsClient
 from ray.core.generated import autoscaler_pb2
-from ray.core.generated.gcs_pb2 import GcsNodeInfo
 from ray.util import get_node_ip_address
 
 from kuberay_provider.ray_internals import compat
@@ -48,13 +46,15 @@ class Gcs:
         self._report_version: int | None = None
 
     def runs_v2(self) -> bool:
-        return bool(is_autoscaler_v2(fetch_from_server=True, gcs_client=self.client))
+        key, namespace = GCS_AUTOSCALER_V2_ENABLED_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
+        flag = self.client.internal_kv_get(key.encode(), namespace.encode(), TIMEOUT_S)
+        return bool(flag == b"1")
 
     def log_dir(self) -> Path:
         """Raises NotUp until the head's raylet has registered."""
-        nodes = self.client.get_all_node_info(TIMEOUT_S, state_filter=GcsNodeInfo.ALIVE)
+        nodes = self.client.get_all_node_info(TIMEOUT_S)
         for node in nodes.values():
-            if node.is_head_node:
+            if node.is_head_node and node.state == node.ALIVE:
                 return compat.log_dir(self.client, node, TIMEOUT_S)
         raise NotUp("the head is still starting")
 

@@ -13,16 +13,13 @@ from typing import Any
 import ray
 from ray._private import services
 from ray._raylet import GcsClient
-from ray.core.generated.gcs_pb2 import GcsNodeInfo
 
 from kuberay_provider.ray_internals.holds import NAME_PREFIX, NAMESPACE, NODE_ID_LABEL, TIME_LIMIT_S
 
 
 def _connect(address: str) -> None:
-    nodes = GcsClient(address=address).get_all_node_info(
-        TIME_LIMIT_S, state_filter=GcsNodeInfo.ALIVE
-    )
-    heads = [node for node in nodes.values() if node.is_head_node]
+    nodes = GcsClient(address=address).get_all_node_info(TIME_LIMIT_S)
+    heads = [node for node in nodes.values() if node.is_head_node and node.state == node.ALIVE]
     head = max(heads, key=lambda node: node.start_time_ms)
     # Newer releases look for a raylet among the processes, and our container sees none.
     services.find_node_ids = lambda: {head.node_id.hex()}

@@ -1,6 +1,5 @@
 """The supervisor's children, which never outlive it. Never imports Ray."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -46,6 +45,8 @@ def _as_child(work: Callable[[], None], supervisor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the supervisor's to act on.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     if sys.platform == "linux":
+        import ctypes  # in the child alone, for its memory
+
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() == supervisor:
         work()

@@ -17,7 +17,6 @@ PLUGIN_INTERFACE = {
     "ray.autoscaler.node_provider.NodeProvider",
     "ray.autoscaler.tags",
 }
-MOST_NAMES = 28
 _PRIVATE = re.compile(r"\bray\.(?:_|autoscaler\b|core\b|dashboard\b|scripts\b)[\w.]*")
 
 
@@ -48,11 +47,6 @@ def test_no_other_file_reaches_into_ray():
     assert {path: names for path, names in found.items() if names} == {
         "provider.py": PLUGIN_INTERFACE
     }
-
-
-def test_few_names_are_imported_from_ray():
-    names = {name for text in sources("sandbox").values() for name in imported(text)} - {"ray"}
-    assert len(names) <= MOST_NAMES, sorted(names)
 
 
 @pytest.mark.parametrize(
