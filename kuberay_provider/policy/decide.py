@@ -18,7 +18,7 @@ from kuberay_provider.policy.memory import Memory
 from kuberay_provider.policy.needs import Needs
 from kuberay_provider.policy.offers import WITNESSES
 from kuberay_provider.policy.removal import failed
-from kuberay_provider.policy.removal.removals import Removals, choose
+from kuberay_provider.policy.removal.removals import LOOK_AGAIN_S, Removals, choose
 from kuberay_provider.policy.survey import Survey
 
 
@@ -44,8 +44,12 @@ def decide(facts: Facts, memory: Memory) -> tuple[Decision, Memory]:
         survey, needs, slowed if needs_listing else slowed | (wanted.keys() - launches)
     )
 
+    crowding = needs.crowding_groups | (memory.crowding if needs_listing else frozenset())
+    if crowding - memory.crowding:
+        survey.timer.passed(facts.now + LOOK_AGAIN_S)
+
     unseen = needs.groups_with_own_demand() if launches else ()
-    remembered = _remember(survey, needs, leaving, bool(launches))
+    remembered = _remember(survey, needs, leaving, bool(launches), crowding)
     decision = Decision(
         launches={
             name: Launch(count, "; ".join(needs.why[name]), name in unseen or bool(survey.failures))
@@ -77,7 +81,9 @@ def decide(facts: Facts, memory: Memory) -> tuple[Decision, Memory]:
     return decision, remembered
 
 
-def _remember(survey: Survey, needs: Needs, leaving: Removals, launched: bool) -> Memory:
+def _remember(
+    survey: Survey, needs: Needs, leaving: Removals, launched: bool, crowding: frozenset[str]
+) -> Memory:
     facts, last = survey.facts, survey.memory
     return Memory(
         serving=frozenset(survey.serving),
@@ -93,6 +99,8 @@ def _remember(survey: Survey, needs: Needs, leaving: Removals, launched: bool) -
             if not needs.needer((pod,))
         },
         retirements=leaving.retirements,
+        crowding=crowding,
+        stray_holds=leaving.stray_holds,
         learning=survey.advice.learning,
         stand_ins=stand_ins.after_decision(survey.stand_ins, facts, launched),
     )

@@ -69,6 +69,11 @@ class GroupFacts(msgspec.Struct, frozen=True):
     def name(self) -> str:
         return self.spec.name
 
+    @property
+    def excess(self) -> int:
+        """Its workers above maxReplicas, or a negative number."""
+        return len(self.workers) - self.spec.clamp(self.spec.max_replicas) * self.spec.hosts
+
     def backs_off(self, now: float) -> bool:
         return self.back_off is not None and now < self.back_off.until
 

@@ -26,5 +26,7 @@ class Memory:
     stalls: Stalls = field(default_factory=dict)
     spare_since: Mapping[str, float] = field(default_factory=dict)  # pending pods, not needed
     retirements: Mapping[str, Retirement] = field(default_factory=dict)  # by replica
+    crowding: frozenset[str] = frozenset()  # groups whose blocked pods use up a `limit`
+    stray_holds: Mapping[str, float] = field(default_factory=dict)  # by node, when each may go
     learning: Learning = field(default_factory=Learning)
     stand_ins: StandIns = field(default_factory=StandIns)

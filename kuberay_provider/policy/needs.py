@@ -74,7 +74,9 @@ class Needs:
         free = [
             replica
             for replica in self._survey.replicas[name]
-            if not (replica.busy or replica.name in self._leaving)
+            if not (
+                replica.working or State.DEAD in replica.states or replica.name in self._leaving
+            )
             and self.plan.awaited.isdisjoint(replica.pods)
         ]
         free.sort(key=lambda each: (not each.serves, self.plan.reserved.isdisjoint(each.pods)))
@@ -118,6 +120,26 @@ class Needs:
     def failing_groups_in_use(self) -> set[str]:
         """Those whose failing pods hold demand that no other group can."""
         return {kind.group for _, _, kind in self.plan.placements if kind and kind.failed}
+
+    @cached_property
+    def crowding_groups(self) -> frozenset[str]:
+        """Those whose failing pods hold demand that only `limit` keeps from a sound group."""
+        facts, offers = self._survey.facts, self.supply.offers
+        sound = [
+            name
+            for name, group in facts.groups.items()
+            if not (offers[name].kind.failed or group.closed or group.backs_off(facts.now))
+        ]
+        return frozenset(
+            kind.group
+            for demand, _, kind in (self.launching.placements if facts.limits else ())
+            if kind and kind.failed and any(self.limit_against(demand, name) for name in sound)
+        )
+
+    def limit_against(self, demand: Demand, group: str) -> str | None:
+        """The key of `limit` that keeps the group from growing enough for this demand."""
+        each = Want(demand, 1).room_in(self.supply.offers[group])
+        return self.room.limit_reached(group, -(-demand.count // each)) if each else None
 
     @cached_property
     def groups_wanted(self) -> set[str]:

@@ -17,7 +17,8 @@ class Survey:
         self.facts, self.memory, self.timer = facts, memory, Timer(facts.now)
         groups, now = facts.groups, facts.now
         self.replicas = {name: replicas_in(group) for name, group in groups.items()}
-        self.serving = {w.pod.name: w for g in groups.values() for w in g.workers if w.serves}
+        workers = (worker for group in groups.values() for worker in group.workers)
+        self.serving = {each.pod.name: each for each in workers if each.serves and each.nodes}
         self.joined = {name: self._newly_joined(group) for name, group in groups.items()}
         self.settling = settling.observe(
             memory.settling, (w for each in self.joined.values() for w in each), self.serving, now
@@ -51,9 +52,8 @@ class Survey:
         known = self.memory.serving
         if known is None:
             return []
-        return [
-            worker for worker in group.workers if worker.pod.name not in known and worker.serves
-        ]
+        new = (worker for worker in group.workers if worker.pod.name not in known)
+        return [worker for worker in new if worker.pod.name in self.serving]
 
     def failed_hosts(self, replica: Replica) -> list[Worker]:
         """Its hosts that fail to start, and with them the others unless one of those is busy."""

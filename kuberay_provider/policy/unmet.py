@@ -28,23 +28,36 @@ def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
     """`paced` are the groups whose launches go out a few at a time."""
     unplaced: Counter[Shape] = Counter()
     of_tasks: set[Shape] = set()
+    gangs: defaultdict[str, list[Shape]] = defaultdict(list)
     placed: Counter[tuple[Shape, _Why]] = Counter()
     groups: defaultdict[tuple[Shape, _Why], set[str]] = defaultdict(set)
     for demand, count, kind in needs.plan.placements:
         is_met = demand.origin == "request_resources" and kind and kind.source is Source.RUNNING
         if demand.origin == "replacement" or is_met:
             continue
-        shape = Shape(demand.shape.resources, demand.shape.selectors)
+        shape = _plain(demand)
         if kind is None:
             unplaced[shape] += count
+            if demand.origin == "placement-group":
+                gangs[demand.owner].append(shape)
             if demand.origin == "task":
                 of_tasks.add(shape)
         else:
             key = shape, _why_not_yet(kind, survey, paced)
             placed[key] += count
             groups[key].add(kind.group)
-    shapes = dict(unplaced.most_common(MOST_ROWS))
-    unmet = [_unmet(shape, count, survey, needs) for shape, count in shapes.items()]
+    lasted = {_plain(demand) for demand, _, kind in needs.launching.placements if kind is None}
+    unmet = {
+        shape: _unmet(shape, count, shape in lasted, survey, needs)
+        for shape, count in unplaced.most_common(MOST_ROWS)
+    }
+    with_room = {shape for shape in unmet if _has_room(shape, unplaced[shape], needs)}
+    for bundles in gangs.values():
+        if blocking := [unmet[it] for it in bundles if it in unmet and it not in with_room]:
+            cause = blocking[0].cause
+            message = f"another bundle of its placement group waits: {blocking[0].message}"
+            for shape in with_room.intersection(bundles) - of_tasks:
+                unmet[shape] = msgspec.structs.replace(unmet[shape], cause=cause, message=message)
     waiting = [
         UnmetDemand(dict(shape.resources), count, *why, tuple(sorted(groups[shape, why])))
         for (shape, why), count in placed.most_common(MOST_ROWS)
@@ -52,10 +65,19 @@ def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
     # Ray may cancel tasks that are called infeasible, so a passing restriction must not count.
     infeasible = [
         shape
-        for shape, row in zip(shapes, unmet, strict=True)
+        for shape, row in unmet.items()
         if shape in of_tasks and row.cause in ("no-group-fits", "at-maximum")
     ]
-    return Waits(tuple(unmet), tuple(waiting), tuple(infeasible))
+    return Waits(tuple(unmet.values()), tuple(waiting), tuple(infeasible))
+
+
+def _plain(demand: Demand) -> Shape:
+    return Shape(demand.shape.resources, demand.shape.selectors)
+
+
+def _has_room(shape: Shape, count: int, needs: Needs) -> bool:
+    want, offers = Want(Demand(shape, 1, "task"), 1), needs.supply.offers.items()
+    return sum(want.room_in(offer) * needs.room.left(name) for name, offer in offers) >= count
 
 
 def _why_not_yet(kind: Kind, survey: Survey, paced: Collection[str]) -> _Why:
@@ -68,8 +90,8 @@ def _why_not_yet(kind: Kind, survey: Survey, paced: Collection[str]) -> _Why:
     return "starting", "workers are on their way"
 
 
-def _unmet(shape: Shape, count: int, survey: Survey, needs: Needs) -> UnmetDemand:
-    want, room, facts = Want(Demand(shape, 1, "task"), 1), needs.room, survey.facts
+def _unmet(shape: Shape, count: int, lasted: bool, survey: Survey, needs: Needs) -> UnmetDemand:
+    want, room, facts = Want(Demand(shape, count, "task"), 1), needs.room, survey.facts
     names = tuple(name for name, offer in needs.supply.offers.items() if want.room_in(offer))
     row = UnmetDemand(dict(shape.resources), count, "no-group-fits", "", names)
 
@@ -78,7 +100,7 @@ def _unmet(shape: Shape, count: int, survey: Survey, needs: Needs) -> UnmetDeman
 
     if not names:
         return because("no-group-fits", "no group's workers have these resources and labels")
-    if facts.scale_up_delay and not needs.launching.unplaced and any(map(room.left, names)):
+    if facts.scale_up_delay and not lasted and any(map(room.left, names)):
         return because(
             "delayed", f"it has not yet lasted the scale-up-delay of {facts.scale_up_delay:g} s"
         )
@@ -86,7 +108,7 @@ def _unmet(shape: Shape, count: int, survey: Survey, needs: Needs) -> UnmetDeman
         if closure := facts.groups[name].closed:
             return because(closure.cause, f"group {name}: {closure.message}")
     for name in names:
-        if not room.is_at_maximum(name) and (key := room.limit_reached(name)):
+        if key := needs.limit_against(want.demand, name):
             return because(
                 "at-limit", f"the cluster's limit of {key}={facts.limits[key]:g} is reached"
             )

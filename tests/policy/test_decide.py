@@ -188,3 +188,25 @@ def test_a_sieve_finds_all_that_a_full_search_does_as_items_shrink_and_arrive():
             item["x"] /= 4
     list(sieve.having({"x": 2}))
     assert len(list(sieve.having({"x": 2}))) < 16
+
+
+def test_a_worker_whose_ray_node_cannot_be_told_from_another_stops_no_decision():
+    decider, worker = Decider(), pending("a-0")
+    decider(group("a", CPU, worker))
+    unsure = msgspec.structs.replace(worker, state=State.BUSY)
+    assert launches_of(decider(group("a", CPU, unsure), tasks=wanted(1, CPU=1))) == {"a": 1}
+
+
+def test_delayed_demand_is_called_so_beside_demand_that_nothing_fits():
+    decider, odd = Decider(), wanted(1, TPU=1)
+    decider(group("a", CPU), tasks=odd, scale_up_delay=30)
+    decision = decider(group("a", CPU), tasks=odd + wanted(2, CPU=1), scale_up_delay=30)
+    assert [row.cause for row in decision.unmet] == ["delayed", "no-group-fits"]
+    assert decision.infeasible == (odd[0].shape,)
+
+
+def test_a_bundle_that_waits_for_another_does_not_blame_the_maximum():
+    gang = Gang("g", wanted(2, CPU=1) + wanted(1, TPU=1))
+    rows = Decider()(group("a", CPU), gangs=(gang,)).unmet
+    assert [row.cause for row in rows] == ["no-group-fits"] * 2
+    assert "another bundle" in rows[0].message

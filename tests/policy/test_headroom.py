@@ -1,8 +1,10 @@
 from datetime import datetime
 
 import pytest
+from msgspec.structs import replace
 
 from kuberay_provider.objects.schedule import number_at, parse_schedule
+from kuberay_provider.policy.facts import State
 from tests.policy.builders import Decider, group, launches, pending, removed, running, wanted
 
 CPU = {"CPU": 1}
@@ -74,3 +76,9 @@ def test_only_the_idle_workers_beyond_the_headroom_leave():
     assert len(removed(decision)) == 1
     assert [stay.cause for stay in decision.stays.values()] == ["headroom"] * 2
     assert decision.unmet == decision.waiting == ()
+
+
+def test_a_worker_that_ray_calls_busy_as_it_joins_is_headroom():
+    worker = running("a-0", CPU)
+    joining = replace(worker, state=State.BUSY, nodes=(replace(worker.nodes[0], status="busy"),))
+    assert launches(with_headroom("1", joining)) == {}

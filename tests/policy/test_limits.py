@@ -1,12 +1,23 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuberay_provider.objects.ray_state import RayVariables, shape_of
+from kuberay_provider.objects.pod import WaitReason
+from kuberay_provider.objects.ray_state import Gang, RayVariables, shape_of
 from kuberay_provider.policy.demand import delay
 from kuberay_provider.policy.demand.values import Demand, Demands
 from kuberay_provider.policy.limits.conservative import Load, allowed_launches
 from kuberay_provider.policy.timer import Timer
-from tests.policy.builders import Decider, group, launches, removed, running, wanted
+from tests.policy.builders import (
+    Decider,
+    group,
+    launches,
+    launches_of,
+    pending,
+    removed,
+    running,
+    wanted,
+)
 
 GPU = {"CPU": 4, "GPU": 1}
 
@@ -70,3 +81,30 @@ def test_a_lowered_limit_removes_nothing():
     a = group("a", GPU, running("a-0", GPU, GPU), running("a-1", GPU, GPU))
     decision = Decider()(a, limits={"GPU": 1})
     assert (removed(decision), decision.holds) == ([], frozenset())
+
+
+def test_a_placement_group_that_is_larger_than_the_limit_names_the_limit():
+    gangs = (Gang("g", wanted(8, GPU=1)),)
+    [row] = Decider()(group("a", GPU), gangs=gangs, limits={"GPU": 4}).unmet
+    assert row.cause == "at-limit"
+
+
+def crowded(*others, least=0):
+    """The decisions after pods that fill the limit have been unschedulable past their timeout."""
+    stuck = [pending(f"a-{n}", WaitReason.UNSCHEDULABLE) for n in range(4)]
+    groups, decider = (group("a", GPU, *stuck, least=least), *others), Decider()
+    more = {"tasks": wanted(9, GPU=1), "limits": {"GPU": 4}}
+    return [decider(*groups, after=after, **more) for after in (0, 601, 1)][1:]
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_pods_that_cannot_start_give_their_share_of_a_limit_to_another_group(least):
+    first, second = crowded(group("b", GPU), least=least)
+    assert first.next_deadline <= 1602
+    assert (len(removed(second)), launches_of(second)) == (4 - least, {"b": 4 - least})
+    assert second.withdrawals["a"].backs_off
+
+
+@pytest.mark.parametrize("other", [group("b", GPU, most=0), group("b", {"CPU": 4})])
+def test_they_keep_their_place_where_no_other_group_could_use_it(other):
+    assert [(removed(each), each.launches) for each in crowded(other)] == [([], {})] * 2

@@ -47,12 +47,10 @@ class Room:
         """What has been taken, in whole replicas."""
         return self.launched[group] + -self.launched[group] % self.hosts[group]
 
-    def is_at_maximum(self, group: str) -> bool:
-        return self._places[group] <= self.launched[group]
-
-    def limit_reached(self, group: str) -> str | None:
-        """The key of `limit` that leaves the group no room."""
-        return next((key for key in self._uses[group] if self._left_under(key, group) <= 0), None)
+    def limit_reached(self, group: str, pods: int) -> str | None:
+        """The key of `limit` that allows fewer than `pods` more, and fewer than maxReplicas."""
+        pods = min(pods, self._places[group] - self.launched[group])
+        return next((key for key in self._uses[group] if self._left_under(key, group) < pods), None)
 
     def _left_under(self, key: str, group: str) -> int:
         hosts = self.hosts[group]

@@ -5,6 +5,7 @@ never move. `Release` asks what is known after: who is needed, and whether a rep
 The v1 sidecar, where Ray places the demand, asks `pinned`.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
@@ -17,6 +18,7 @@ from kuberay_provider.policy.needs import Needs
 from kuberay_provider.policy.packing.bins import Source
 from kuberay_provider.policy.removal import failed
 from kuberay_provider.policy.removal.candidates import Candidate, Rule
+from kuberay_provider.policy.removal.retirements import Retirement
 from kuberay_provider.policy.replicas import Replica
 from kuberay_provider.policy.starts import NOT_JOINED, crash_loop
 from kuberay_provider.policy.survey import Survey
@@ -149,7 +151,9 @@ class Release:
         self.gone: Counter[bool] = Counter()  # pods, by whether they had joined
         self.without_room: set[str] = set()  # replicas that go before their replacement starts
         self._one_is_going = any(
-            State.DRAINING in replica.states or replica.terminating
+            State.DRAINING in replica.states
+            or replica.terminating
+            or _is_about_to_drain(survey.memory.retirements.get(replica.name))
             for replica in survey.replicas[group.name]
         )
 
@@ -253,6 +257,10 @@ class Release:
         if self._survey.timer.passed(last_used + _BETWEEN_TASKS_S):
             return None
         return Stay("replacement", "it was in use just now, and no new worker has started yet")
+
+
+def _is_about_to_drain(retirement: Retirement | None) -> bool:
+    return retirement is not None and retirement.replaced and retirement.holding_since < math.inf
 
 
 def _in_brackets(words: object) -> str:

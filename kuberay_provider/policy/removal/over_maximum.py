@@ -7,10 +7,11 @@ from kuberay_provider.policy.removal.candidates import Candidate, Rule
 from kuberay_provider.policy.replicas import Replica
 from kuberay_provider.policy.survey import Survey
 
+CAUSE = "over-maximum"
+
 
 def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
-    excess = len(group.workers) - group.spec.clamp(group.spec.max_replicas) * group.spec.hosts
-    if excess <= 0:
+    if (excess := group.excess) <= 0:
         return
     why = f"maxReplicas is {group.spec.max_replicas}"
     retiring = survey.memory.retirements
@@ -22,6 +23,7 @@ def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
 
     for replica in sorted(survey.replicas[group.name], key=order):
         if excess > 0 and not replica.terminating:
-            if not any(host.pod.keep for host in replica.hosts):  # or another goes in its place
+            pinned = any(host.pod.keep for host in replica.hosts)  # so another goes in its place
+            if not pinned or State.DRAINING in replica.states:
                 excess -= len(replica.hosts)
-            yield Candidate(replica, "over-maximum", why, Rule.AT_ONCE, replaced=False)
+            yield Candidate(replica, CAUSE, why, Rule.AT_ONCE, replaced=False)

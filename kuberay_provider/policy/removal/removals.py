@@ -73,6 +73,9 @@ class Removals:
         self.withdrawals: dict[str, Withdrawal] = {}
         self.cancelled: dict[str, int] = {}
         self.retirements: dict[str, Retirement] = {}
+        self.stray_holds = retirements.stray_holds(
+            survey.memory.stray_holds, survey.facts.strays, survey.facts.now
+        )
         arrived = self._arrived()
         for name, candidate in choice.admitted.items():
             replica = candidate.replica
@@ -103,7 +106,8 @@ class Removals:
         for name, retirement in self.retirements.items():
             candidate = self._choice.admitted[name]
             replica = candidate.replica
-            work = work_on(replica, candidate.only, candidate.into)
+            offer = self._survey.offers[replica.group.name].offer.resources
+            work = work_on(replica, candidate.only, candidate.into, offer)
             kept_until = retirement.draining_since + KEEP_REPLACEMENT_S
             if candidate.rule is Rule.IF_UNNEEDED or not candidate.replaced:
                 continue
@@ -132,6 +136,8 @@ class Removals:
         for name, retirement in self.retirements.items():
             replica = self._choice.admitted[name].replica
             self.holds.update(retirements.holds_wanted(retirement, replica, self._survey.timer))
+        timer = self._survey.timer
+        self.holds.update(node for node, at in self.stray_holds.items() if not timer.passed(at))
         self.stays.update({each.pod.name: gate.REMOVED_GROUP for each in self._survey.facts.strays})
 
     def _released(
@@ -188,7 +194,7 @@ class Removals:
         replica, timeout = candidate.replica, timed_out.timeout_in(candidate.replica.group)
         until = None
         if timeout is not None and retirement.draining_since <= self._survey.facts.now:
-            until = retirement.draining_since + timeout
+            until = timed_out.counted_from(retirement, replica.group) + timeout
             self._survey.timer.passed(until)
         if not any(host.serves for host in replica.hosts):
             why = f"it leaves when its work ends: {candidate.why}"

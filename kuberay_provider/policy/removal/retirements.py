@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 
 from kuberay_provider.objects.ray_state import RayNode
 from kuberay_provider.objects.retiring import retiring_note
-from kuberay_provider.policy.facts import State
+from kuberay_provider.policy.facts import State, Worker
 from kuberay_provider.policy.replicas import Replica
 from kuberay_provider.policy.timer import Timer
 
@@ -33,6 +33,7 @@ class Retirement:
     holding_since: float = math.inf
     draining_since: float = math.inf
     quiet_since: float = math.inf
+    above_maximum_since: float = math.inf  # of its group, while it drains
 
 
 def known(remembered: Mapping[str, Retirement], replica: Replica) -> Retirement | None:
@@ -49,11 +50,12 @@ def known(remembered: Mapping[str, Retirement], replica: Replica) -> Retirement 
 def observe(retirement: Retirement, replica: Replica, now: float) -> Retirement:
     if State.DRAINING not in replica.states:
         return retirement
-    quiet = not in_use(replica.nodes)
+    quiet, above = not in_use(replica.nodes), replica.group.excess > 0
     return replace(
         retirement,
         draining_since=min(retirement.draining_since, now),
         quiet_since=min(retirement.quiet_since, now) if quiet else math.inf,
+        above_maximum_since=min(retirement.above_maximum_since, now) if above else math.inf,
     )
 
 
@@ -72,6 +74,18 @@ def holds_wanted(retirement: Retirement, replica: Replica, timer: Timer) -> list
         return []
     # Nothing can be placed on a node that drains already.
     return [node.id for node in replica.nodes if node.held or node.status != "draining"]
+
+
+def stray_holds(
+    last: Mapping[str, float], strays: Sequence[Worker], now: float
+) -> dict[str, float]:
+    """By node, when its hold may go. A drain goes on after its group has left the spec."""
+    return {
+        node.id: math.inf if node.working else min(last.get(node.id, math.inf), now + QUIET_S)
+        for worker in strays
+        for node in worker.nodes
+        if node.held and node.status == "draining"
+    }
 
 
 def is_held(replica: Replica) -> bool:

@@ -2,26 +2,40 @@
 
 from collections.abc import Iterator
 
-from kuberay_provider.policy.facts import GroupFacts
+from kuberay_provider.policy.facts import GroupFacts, State
+from kuberay_provider.policy.removal import over_maximum
 from kuberay_provider.policy.removal.candidates import Candidate, Rule
+from kuberay_provider.policy.removal.retirements import Retirement
 from kuberay_provider.policy.survey import Survey
 
 ABOVE_MAXIMUM_S = 600.0
 
 
 def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
-    for replica in survey.replicas[group.name] if survey.memory.retirements else ():
-        retirement = survey.memory.retirements.get(replica.name)
+    retirements, timeout = survey.memory.retirements, timeout_in(group)
+    if timeout is None or not retirements:
+        return
+    excess = group.excess - sum(worker.state is State.DEAD for worker in group.workers)
+    for replica in survey.replicas[group.name]:
+        retirement = retirements.get(replica.name)
         in_use = any(node.working or node.has_objects for node in replica.nodes)
         if retirement is None or replica.terminating or not in_use:
             continue
-        timeout = timeout_in(group)
-        if timeout is not None and survey.timer.passed(retirement.draining_since + timeout):
+        if group.settings.drain_timeout is None and excess <= 0:
+            return  # The others are within the maximum, and have no timeout.
+        if survey.timer.passed(counted_from(retirement, group) + timeout):
+            excess -= 0 if any(host.pod.keep for host in replica.hosts) else len(replica.hosts)
             why = f"it has drained for its drain-timeout of {timeout:g} s ({retirement.why})"
             yield Candidate(replica, "drain-timeout", why, Rule.AT_ONCE, force=True)
 
 
 def timeout_in(group: GroupFacts) -> float | None:
-    spec, timeout = group.spec, group.settings.drain_timeout
-    above_maximum = len(group.workers) > spec.clamp(spec.max_replicas) * spec.hosts
-    return ABOVE_MAXIMUM_S if timeout is None and above_maximum else timeout
+    timeout = group.settings.drain_timeout
+    return ABOVE_MAXIMUM_S if timeout is None and group.excess > 0 else timeout
+
+
+def counted_from(retirement: Retirement, group: GroupFacts) -> float:
+    """A drain that is older than a lowered maximum gets its whole time after that."""
+    if group.settings.drain_timeout is not None or retirement.cause == over_maximum.CAUSE:
+        return retirement.draining_since
+    return max(retirement.draining_since, retirement.above_maximum_since)
