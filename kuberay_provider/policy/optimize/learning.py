@@ -25,6 +25,7 @@ _SHORTEST_TASK_S = 0.01
 # The weight of waiting starts to rise a little before tasks have waited as long as under Ray.
 _EARLY, _RISE, _HIGHEST = 0.25, 3.0, 12.0
 _FALL, _LOWEST = 0.4, -2.5
+_LONG_TASK, _LONG_HOLD = 3.0, 1.5  # in start times
 _CRUMB = 0.05  # of a worker: what is left of a fading load
 _PATIENCE = 2.0  # in start times, on top of the weight
 
@@ -161,9 +162,20 @@ def _step(
         lasting_use,
         replays.warm,
         replays.recent_warm,
-        record(replays.recent_use, step.end, pool.idle_timeout, min(use, lasting_use), max),
+        record(replays.recent_use, step.end, _hold(step, pool), min(use, lasting_use), max),
         replays.patience.after(step.end, unforeseen, patience, pool.idle_timeout),
     )
+
+
+def _hold(step: Step, pool: Pool) -> float:
+    """For how long workers are kept after use that lasted.
+
+    Long tasks wait by how they happen to be packed, which the replay of Ray cannot see. Keeping
+    their workers longer is the margin for that, and is cheap since it also saves starts.
+    """
+    if pool.mode.matches_ray and step.task_time > _LONG_TASK * step.start_time:
+        return max(pool.idle_timeout, _LONG_HOLD * step.start_time)
+    return pool.idle_timeout
 
 
 def _weight(replays: Replays, pool: Pool) -> float:
@@ -187,5 +199,5 @@ def _best(replays: Replays, pool: Pool, start_time: float) -> int:
 
 
 def workers_to_keep(replays: Replays) -> float:
-    """Like Ray, this keeps workers for the idle timeout, but only after use that lasted."""
+    """Those worth keeping warm of late, and those that were in lasting use."""
     return max(peak(replays.recent_warm), math.ceil(peak(replays.recent_use) - 0.3))

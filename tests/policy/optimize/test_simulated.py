@@ -116,3 +116,9 @@ def test_after_a_load_that_has_never_come_back_workers_leave_about_as_under_rays
 def test_an_empty_pool_launches_few_workers_for_tasks_that_are_known_to_be_short():
     ours = run(scenario([task(0, 1), *[task(1500, 1)] * 20], 120))
     assert 1 <= pods_at(ours, 1600) <= 3
+
+
+def test_after_a_long_task_its_worker_outstays_the_idle_timeout_for_the_next():
+    case = scenario([task(0, 600), task(120 + 600 + 130, 600)], 120)
+    assert max(waits_from(run(case), 1)) == 0
+    assert max(waits_from(run(case, "off"), 1)) >= 120
