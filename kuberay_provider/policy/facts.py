@@ -95,3 +95,4 @@ class Facts(msgspec.Struct, frozen=True):
     halted: bool = False  # the RayCluster is suspended or being deleted
     listed: bool = True  # False for watched pods, which may lag
     writes_work: bool = True  # False since a patch failed, until one succeeds
+    dry_run: bool = False  # no hold will be placed, so none is waited for

@@ -201,6 +201,8 @@ class Removals:
             self._stay(replica, Stay("draining", why, until))
             return None
         self._stay(replica, Stay("retiring", f"it is about to drain: {candidate.why}"))
+        if self._survey.facts.dry_run:
+            return How.GRACEFUL
         # A hold that lands on a busy node changes no status, and so starts no pass.
         if not retirements.hold_is_late(retirement, replica, self._survey.timer):
             self._survey.timer.passed(self._survey.facts.now + LOOK_AGAIN_S)

@@ -37,7 +37,8 @@ def act(decision: Decision, view: View, state: RayState, scaler: Scaler, ray: Ra
     done, unfinished = list(decision.removals), False
     if not dry_run:
         done, unfinished = _drain_all(decision.removals, view, scaler, ray)
-    gone = [removal for removal in done if removal.how is not How.GRACEFUL]
+    # A dry run's drain never ends, so it shows at once the patch that would follow.
+    gone = [removal for removal in done if dry_run or removal.how is not How.GRACEFUL]
     gone = [removal for removal in gone if not any(pod.ending for pod in removal.hosts)]
     scaler.give_up([pod for removal in gone for pod in removal.hosts])
     for name, withdrawal in decision.withdrawals.items():

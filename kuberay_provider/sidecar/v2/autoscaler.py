@@ -65,12 +65,15 @@ class V2Autoscaler:
             self._uid, self.memory = view.cluster.uid, Memory()
         now, had_holders = scaler.clock(), self._wants_holders
         outdated = self._marks.outdated(view, now) if self._marks else {}
-        facts = observe(view, state, self._ray, self._variables, now, had_holders, outdated)
+        dry_run = scaler.settings.dry_run
+        facts = observe(
+            view, state, self._ray, self._variables, now, had_holders, outdated, dry_run
+        )
         decision, self.memory = decide(facts, self.memory)
         self._wants_holders = decision.wants_holders
         if revise:
             decision = revise(view, facts, decision)
-        if self._marks and not scaler.settings.dry_run:
+        if self._marks and not dry_run:
             self._marks.write(facts, decision, self.memory)
         done = act(decision, view, state, scaler, self._ray)
 

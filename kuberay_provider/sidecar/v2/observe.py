@@ -23,6 +23,7 @@ def observe(
     now: float,
     wants_holders: bool,
     outdated: Mapping[str, str],
+    dry_run: bool = False,
 ) -> Facts:
     nodes = RayNodes(state, view.snapshot.pods)
     dead = nodes.dead_workers(view.live, ray.start_times)
@@ -47,6 +48,7 @@ def observe(
         halted=view.cluster.halted,
         listed=view.snapshot.listed,
         writes_work=view.writes_work,
+        dry_run=dry_run,
     )
 
 

@@ -99,7 +99,7 @@ class Reporter:
             self._emit(Event("notice", f"Worker {waits[message]} stays: {one_line(message)}."))
         self._waits = set(waits)
         for removal in result.done.removals:
-            if removal.how is How.FORCE:
+            if removal.how is How.FORCE and not result.facts.dry_run:
                 pods = ", ".join(pod.name for pod in removal.hosts)
                 self._say(f"Stopped {pods} with its running work: {removal.why}.", warning=True)
 

@@ -4,6 +4,7 @@ from kuberay_provider.objects.ray_state import Holder
 from kuberay_provider.objects.retiring import retiring_note
 from kuberay_provider.policy.removal.notes import note_changes
 from kuberay_provider.policy.removal.removals import DEADLINE_WITHOUT_ROOM_S
+from tests.promises.autoscalers import Sidecar
 
 
 def busy(story, count=1):
@@ -128,3 +129,17 @@ def test_holds_stay_while_the_head_is_missing_from_rays_report(story):
     story.world.nodes[0].alive = False
     story.slowly(3)
     assert node.draining and node.held
+
+
+def test_a_dry_run_says_at_once_that_a_multi_host_replica_would_go(story, caplog):
+    story.world.group("m")["maxReplicas"] = 1
+    story.submit("m", 1)
+    assert story.slowly(8) == {"m": 1}
+    story.finish_tasks(1)
+    story.wait(400)
+    beside = Sidecar(story.world, story.api, story.gcs, dry_run=True)
+    with caplog.at_level("INFO"):
+        beside.iterate()
+    assert "Dry run: would scale" in caplog.text
+    assert beside.result.next_deadline > story.world.now + 1
+    assert not story.world.holds_wanted and story.replicas == {"m": 1}
