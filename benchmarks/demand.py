@@ -26,7 +26,7 @@ def measure(server: ApiServer, quick: bool) -> list[Table]:
         runs = [cores.submit(_costs, sandbox, peers, case, sizes) for case in CASES.values()]
         results = dict(zip(CASES, (run.result() for run in runs), strict=True))
     note = f"Ray is cut off once a pass has taken {RAYS_LIMIT_S} s of CPU."
-    table = Table("A pass on hard demand", note=note, units={MEMORY: "MiB"})
+    table = Table("CPU of the costliest pass", note=note, units={MEMORY: "MiB"})
     for name, ((usual, large), rays) in results.items():
         figures = {OURS: usual["pass"], f"{OURS}, 10x": large["pass"], MEMORY: large["memory"]}
         figures |= dict(zip((RAY, f"{RAY}, 10x"), rays, strict=True))

@@ -246,5 +246,5 @@ CASES: dict[str, Callable[[int], World]] = {
     "50 unlike groups, 200 `STRICT_SPREAD` placement groups": many_placement_groups,
     "1,000 workers, 5 `STRICT_SPREAD` groups that need more": spread_too_wide,
     "A `roll` of 1,000 busy workers": roll,
-    "1,000 workers with every annotation below, and 3,000 tasks": everything_on,
+    "1,000 workers with six features on, and 3,000 tasks": everything_on,
 }
