@@ -57,7 +57,8 @@ def rayclusters_path(namespace: str | None) -> str:
 
 
 def raycluster_path(namespace: str, name: str) -> str:
-    return f"{rayclusters_path(namespace)}/{checked_name('cluster name', name)}"
+    scope = rayclusters_path(checked_name("namespace", namespace))
+    return f"{scope}/{checked_name('cluster name', name)}"
 
 
 def pod_selector(cluster_name: str) -> str:

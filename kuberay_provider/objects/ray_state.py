@@ -41,7 +41,7 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True):
     resources: tuple[tuple[str, float], ...]  # sorted by name
     selectors: tuple[tuple[Constraint, ...], ...] = ()  # any one must hold; the first is preferred
     apart: str = ""  # a label that the node must lack, and then gets: STRICT_SPREAD
-    packed: bool = False  # the sum of a STRICT_PACK placement group's bundles
+    packed: int = 0  # how many bundles of a STRICT_PACK placement group it is the sum of
 
 
 def shape_of(resources: Resources) -> Shape:

@@ -47,7 +47,10 @@ class Needs:
         lasted = _with(stalls.with_stalls(lasted, stalled, timer), replace)
         self.launching = self.plan = plan_launches(facts, supply, lasted, room)
         for name, count in (room.launched - self.floor_launches).items():
-            self.why[name].append(f"demand needs {count} more worker(s)")
+            origins = (d.origin for d, _, k in self.plan.placements if k and k.group == name)
+            replaces = bool(replace) and all(origin == "replacement" for origin in origins)
+            needer = "the work of a retiring worker" if replaces else "demand"
+            self.why[name].append(f"{needer} needs {count} more worker(s)")
 
         if facts.scale_up_delay or keep or (supply.running and self._leans_on_pods_to_come()):
             everything = _with(stalls.with_stalls(survey.demands, stalled, timer), replace)

@@ -83,26 +83,31 @@ class Poll:
             requests = first.resource_requests
         counts: Counter[Shape] = Counter()
         sums: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+        summed: Counter[Any] = Counter()
         shapes: dict[bytes, Shape] = {}
         for request in requests:
             key = request.SerializeToString()
             shape = shapes.get(key) or shapes.setdefault(key, self._shape(request))
             if shape.packed:
                 sums[shape.selectors].update(dict(shape.resources))
+                summed[shape.selectors] += 1
             else:
                 counts[shape] += 1
         for selectors, total in sums.items():
-            counts[Shape(tuple(sorted(total.items())), selectors, packed=True)] += 1
+            counts[Shape(tuple(sorted(total.items())), selectors, packed=summed[selectors])] += 1
         # `details` is the group's id, then its strategy and state.
         name = gang.details.partition(":")[0]
         return Gang(name, tuple(Counted(shape, count) for shape, count in counts.items()))
 
     def _shape(self, request: Any) -> Shape:
         self._check(request)
-        apart, packed = "", False
+        apart, packed = "", 0
         for constraint in request.placement_constraints:
             self._check(constraint)
-            apart, packed = constraint.anti_affinity.label_name, constraint.HasField("affinity")
+            apart, packed = (
+                constraint.anti_affinity.label_name,
+                int(constraint.HasField("affinity")),
+            )
         selectors = tuple(
             tuple(map(self._constraint, selector.label_constraints))
             for selector in request.label_selectors

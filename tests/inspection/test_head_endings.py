@@ -48,7 +48,7 @@ def test_one_restart_or_a_long_life_is_no_loop(stage, runs_for, restarts, ran_fo
 def test_a_watch_that_may_not_read_events_counts_the_heads_that_it_sees_end(stage):
     stage.cluster()
     clusters = open_cluster("c", None, Settings())
-    reader = reading._Reader(clusters, reading._pods("list", clusters), None)
+    reader = reading._Reader(clusters, reading._pods("list", clusters), reading.Ask())
 
     def keeps_ending():
         return "HeadKeepsEnding" in [it.type for it in reader.read().conditions]

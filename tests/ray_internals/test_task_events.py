@@ -41,6 +41,8 @@ DRIVER = """
         time.sleep(0.05)
     for number in range({many}):
         ray.get(nap.options(name=f"many-{{number}}", resources={{"many": 1}}).remote(0))
+        if number % 20 == 0:
+            time.sleep(1.2)  # Or tasks whose end is not yet reported push the long one out.
         if number == {many} - 4:
             time.sleep(2.5)  # Tasks in one report reach the GCS in no order.
     print("finished")

@@ -31,7 +31,7 @@ NOT_STARTED = "its replacement has yet to start"
 REMOVED_GROUP = Stay("removed-group", "its group is no longer in the spec, so it cannot be named")
 _BETWEEN_TASKS_S = 10.0
 _NEEDED = {
-    "demand": Stay("demand", "work that waits is about to use it"),
+    "demand": Stay("demand", "work that waits, or that a retiring worker runs, is to use it"),
     "request_resources": Stay("request_resources", "request_resources needs it"),
     "headroom": Stay("headroom", "it is kept free as headroom"),
 }

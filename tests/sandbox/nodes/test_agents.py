@@ -57,7 +57,7 @@ def test_jobs_runtime_env_tune_data_and_serve_run_and_listen_on_loopback(sandbox
     (tmp_path / "helper.py").write_text("ANSWER = 42")
 
     printed = sandbox.run_driver(SUBMIT.format(url=sandbox.dashboard_url, folder=str(tmp_path)))
-    assert "SUCCEEDED" in printed and "a says 42" in printed and "nodes: 2" in printed
+    assert "SUCCEEDED" in printed and "a says 42" in printed and "nodes: 2" in printed, printed
     assert "best: 9" in sandbox.run_driver(TUNE)
     assert "sum: 6" in sandbox.run_driver(DATA)
     assert "reply: hello" in sandbox.run_driver(SERVE.format(port=sandbox.free_port()))
