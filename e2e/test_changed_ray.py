@@ -15,8 +15,8 @@ import signal, sys
 if "kuberay-autoscaler" in sys.argv:
     print("Ray's own has started", flush=True)
     signal.pause()
-import ray.autoscaler.v2.utils as utils
-utils.is_autoscaler_v2 = lambda new_argument, **old_ones: True
+import ray._private.event.event_logger as events
+events.get_event_logger = lambda source, sink_dir, new_argument: None
 """
 
 
@@ -39,4 +39,4 @@ def test_a_crash_loop_is_told_until_ours_finishes_a_pass(api_server, tmp_path):
         sidecar.terminate()
         sidecar.wait()
         sandbox.start_sidecar(env=in_pod)
-        sandbox.wait_for(lambda: "Ray's own" not in says("status") + says("doctor"))
+        sandbox.wait_for(lambda: "is in charge" not in says("status") + says("doctor"))

@@ -77,9 +77,9 @@ def test_an_annotation_hands_over_to_rays_own_sidecar_and_back(sandbox):
 
     def only_child_is_rays():
         children = psutil.Process(sidecar.pid).children()
-        assert len(children) <= 1
+        assert len(children) <= 2  # For a moment, another takes our marks off the pods.
         with suppress(psutil.NoSuchProcess):
-            return any("kuberay-autoscaler" in child.cmdline() for child in children)
+            return ["kuberay-autoscaler" in child.cmdline() for child in children] == [True]
 
     sandbox.annotate({"kuberay-provider/autoscaler": "ray"})
     sandbox.wait_for(only_child_is_rays)

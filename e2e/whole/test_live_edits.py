@@ -31,6 +31,7 @@ def test_busy_workers_follow_the_maximum(sandbox, autoscaler):
     sandbox.edit_group("cpu", maxReplicas=2)
     workers = sorted(job.runs(2))
 
+    sandbox.annotate({"kuberay-provider/drain-timeout": "1"})  # v2 would wait for the work.
     sandbox.edit_group("cpu", maxReplicas=1)
     left = has_workers(sandbox, "cpu", 1)
     sandbox.holds(lambda: names(sandbox, "cpu") == left, 3, what="the worker within the maximum")

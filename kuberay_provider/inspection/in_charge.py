@@ -41,7 +41,7 @@ def who_is_in_charge(
     if read_steering(cluster, Settings()).hand_over:
         message = f"Ray's own sidecar is in charge, because {PREFIX}autoscaler is 'ray'"
         command = f"kubectl annotate raycluster -n {cluster.namespace} {cluster.name}"
-        fix = f"to take over again: {command} {PREFIX}autoscaler-"
+        fix = f"if ours should take over again, run {command} {PREFIX}autoscaler-"
         notices.append(Notice("HandedOver", message, fix, rays_own_runs=True))
     return notices
 

@@ -9,6 +9,7 @@ while Ray's own sidecar runs.
 
 import logging
 import math
+import multiprocessing
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -256,7 +257,7 @@ class Supervisor:
                         self._log.tell_counts()
                         if not wanted():
                             return
-                        if not child.is_alive():
+                        if child not in multiprocessing.active_children():  # which reaps the ended
                             break
                 ending = how_it_ended(child)
             except OSError as error:
