@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -68,6 +69,16 @@ class Running:
     def children(self):
         children = psutil.Process(self.process.pid).children()
         return [child for child in children if not is_gone(child)]
+
+    def rays_own(self):
+        """For a moment it has a sibling, which takes our marks off the pods."""
+
+        def runs_it(child):
+            with suppress(psutil.NoSuchProcess):
+                return "kuberay-autoscaler" in child.cmdline()
+
+        (child,) = filter(runs_it, self.children())
+        return child
 
     def stop(self):
         self.process.terminate()

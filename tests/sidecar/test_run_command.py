@@ -129,9 +129,9 @@ def test_a_ray_that_lacks_a_name_gets_its_own_sidecar_kept_alive(run, cluster, n
     with run(**IN_POD) as sidecar:
         sidecar.says(RAYS_OWN + namespace)
         assert "No module named 'ray._private'" in sidecar.err
-        sidecar.children()[0].kill()
+        sidecar.rays_own().kill()
         sidecar.says(RAYS_OWN, times=2)
-        (rays_own,) = sidecar.children()
+        rays_own = sidecar.rays_own()
         sidecar.process.kill()
         eventually(lambda: is_gone(rays_own))
 
@@ -155,7 +155,7 @@ def test_rays_own_sidecar_runs_only_while_the_annotation_asks(run, cluster, admi
     with run(**IN_POD) as sidecar:
         sidecar.says(RAYS_OWN)
         assert sidecar.err == ""
-        (rays_own,) = sidecar.children()
+        rays_own = sidecar.rays_own()
         annotate(None)
         sidecar.says("Taking over")
         assert is_gone(rays_own)
