@@ -11,9 +11,9 @@ from benchmarks.documents import CLUSTER
 from benchmarks.made_up import NODE_ID, Message, counted, label, node_id, placement_group, request
 from kuberay_provider.objects.pod import MADE_FROM_MARK
 from kuberay_provider.objects.raycluster import HEAD_GROUP
+from kuberay_provider.overrides import PREFIX
 from kuberay_provider.sandbox import builders
 from kuberay_provider.sandbox.builders import Document
-from kuberay_provider.steering import PREFIX
 
 GIB = 2**30
 HEAD = f"{CLUSTER}-head"

@@ -123,7 +123,7 @@ def _read(sources: Iterable[PodSource]) -> dict[str, Pod] | None:
     try:
         return {name: pod for source in sources for name, pod in source.read().pods.items()}
     except ApiError as error:
-        if not error.passing:
+        if not error.transient:
             raise
         return None
 

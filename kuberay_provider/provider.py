@@ -25,7 +25,7 @@ from kuberay_provider.objects.raycluster import HEAD_GROUP
 from kuberay_provider.provider_config import scaler_from_config
 from kuberay_provider.ray_internals.module_names import V2_ADAPTER
 from kuberay_provider.scaler import Scaler
-from kuberay_provider.scaling import asks
+from kuberay_provider.scaling import launch_requests
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.values import Intent
 from kuberay_provider.v2_only import ignored_without_v2
@@ -49,14 +49,14 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         self._lock = threading.RLock()
         self._nodes: Mapping[str, Pod] = {}
         self._hidden: set[str] = set()
-        self._asks: list[asks.Ask] = []
+        self._requests: list[launch_requests.LaunchRequest] = []
         self._terminated: set[str] = set()  # since the last write
         self._adapted = False
         self._safe = False
         self._ignored: list[str] = []  # warnings that have been given
         self._last_listing_s = 0.0
         # After this long v2 asks again for a pod that has not appeared.
-        self._ask_lifetime_s = int(os.environ.get(_REQUEST_TIMEOUT_VARIABLE, "600"))
+        self._request_lifetime_s = int(os.environ.get(_REQUEST_TIMEOUT_VARIABLE, "600"))
 
     def close(self) -> None:
         self._scaler.close()
@@ -84,8 +84,8 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
             view = self._current_view()
             closure = view.refused.get(group)
             if group in view.census and closure is None:
-                expires_at = self._scaler.clock() + self._ask_lifetime_s
-                self._asks.append(asks.Ask(group, count, expires_at))
+                expires_at = self._scaler.clock() + self._request_lifetime_s
+                self._requests.append(launch_requests.LaunchRequest(group, count, expires_at))
                 return
             reason = closure.message if closure else "the RayCluster has no such worker group"
             # v2 holds one of its few launch slots until it hears of a failure. v1 takes a failure
@@ -151,13 +151,13 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         return view
 
     def _start_v1_iteration(self, serving: Collection[str] = ()) -> None:
-        self._asks, self._terminated, self._safe = [], set(), False
+        self._requests, self._terminated, self._safe = [], set(), False
         started_at = self._scaler.clock()
         try:
             self.view = self._look(serving)
         except ApiError as error:
-            # v1 exits on its sixth exception ever, so passing ones only skip the iteration.
-            if not error.passing or self.view is None:
+            # v1 exits on its sixth exception ever, so transient ones only skip the iteration.
+            if not error.transient or self.view is None:
                 raise
             logger.warning("Skipping this iteration: %s", error)
             return
@@ -171,13 +171,13 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         before, self.view = self.view, self._look()
         pods = self.view.snapshot.pods
         if before and before.cluster.uid != self.view.cluster.uid:
-            self._asks, self._terminated = [], set()
+            self._requests, self._terminated = [], set()
         # v2 would take a pod that comes back for a new machine, and later remove it undrained.
         self._hidden = {name for name, pod in pods.items() if pod.ending or name in self._hidden}
         nodes = {name: pod for name, pod in pods.items() if name not in self._hidden}
         appeared = Counter(pod.group for name, pod in nodes.items() if name not in self._nodes)
         self._nodes, self._safe = nodes, True
-        self._asks = asks.outstanding(self._asks, appeared, self._scaler.clock())
+        self._requests = launch_requests.outstanding(self._requests, appeared, self._scaler.clock())
         self._commit()
 
     def _commit(self) -> None:
@@ -185,10 +185,10 @@ class KubeRayNodeProvider(NodeProvider):  # type: ignore[misc]
         # ignores its new node, and minutes later terminates it again, undrained.
         leaving, self._terminated = frozenset(self._terminated), set()
         try:
-            self._scaler.commit(Intent(asks.awaited(self._asks), leaving))
+            self._scaler.commit(Intent(launch_requests.awaited(self._requests), leaving))
         except ApiError as error:
-            # Nothing is lost: v1 asks again, and deletions and v2's asks are remembered.
-            if not error.passing:
+            # Nothing is lost: v1 asks again, and deletions and v2's requests are remembered.
+            if not error.transient:
                 raise
 
 

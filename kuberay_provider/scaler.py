@@ -13,13 +13,13 @@ from kuberay_provider.kube import ApiError, ClusterApi, PodSource, Rejected
 from kuberay_provider.node_types import NodeType, node_types
 from kuberay_provider.objects.pod import WORKER, Pod, Wait
 from kuberay_provider.objects.raycluster import Group, RayCluster
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.scaling import backoff, creations, deletions, endings, memory, patch, reverts
 from kuberay_provider.scaling.census import take_census
 from kuberay_provider.scaling.events import Event
 from kuberay_provider.scaling.plan import CLEAR_EVERY_S, plan, worth_sending
 from kuberay_provider.scaling.values import Change, Intent, Snapshot
 from kuberay_provider.settings import Settings
-from kuberay_provider.steering import read_steering
 from kuberay_provider.view import View
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class Scaler:
         """When another iteration is due, even if nothing changes."""
         if self._must_list or self._view is None:
             return self.clock()
-        timeout = creations.next_timeout(self._memory.shortages, self._view.steering.policies)
+        timeout = creations.next_timeout(self._memory.shortages, self._view.overrides.policies)
         ends = [back_off.until for back_off in self._view.back_offs.values()]
         ends += [at for at in self._lingers_from.values() if at > self.clock()]
         return min([self._resend_at, timeout[1] if timeout else math.inf, *ends])
@@ -119,20 +119,20 @@ class Scaler:
             self._memory, before = memory.Memory(), None
         census = take_census(snapshot, now)
         if before and before.cluster == cluster:
-            steering = before.steering
+            overrides = before.overrides
         else:
-            steering = read_steering(cluster, self.settings)
+            overrides = read_overrides(cluster, self.settings)
         earlier = before.snapshot if before else snapshot
         removed = {*self._memory.deletions, *(n for c in census.values() for n in c.condemned)}
         ended, told = endings.observe(self._memory.endings, earlier.pods, pods, removed, now)
         self._memory = replace(self._memory, endings=ended)
         self._memory = memory.observe(self._memory, earlier, snapshot, census, serving, now)
         self._memory, events = memory.time_out_creation(
-            self._memory, snapshot, steering.policies, now
+            self._memory, snapshot, overrides.policies, now
         )
         self._view = View(
             snapshot,
-            steering,
+            overrides,
             census,
             _types(cluster, before),
             backoff.active(self._memory.back_offs, now),
@@ -156,7 +156,7 @@ class Scaler:
 
     def back_off(self, group: Group, wait: Wait) -> None:
         assert self._view is not None, "look() comes first"
-        first = self._view.steering.policies[group.name].retry_after
+        first = self._view.overrides.policies[group.name].retry_after
         self._memory, event = memory.back_off(self._memory, group, wait, first, self.clock())
         self.emit(event)
 
@@ -210,7 +210,7 @@ class Scaler:
         return frozenset(name for name, at in self._lingers_from.items() if at <= now)
 
     def _creation_is_due(self) -> bool:
-        policies = self._view.steering.policies if self._view else {}
+        policies = self._view.overrides.policies if self._view else {}
         timeout = creations.next_timeout(self._memory.shortages, policies)
         return timeout is not None and timeout[1] <= self.clock()
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from kuberay_provider.objects.pod import DRAIN_ANNOTATION, Pod
 from kuberay_provider.objects.raycluster import RayCluster
-from kuberay_provider.steering import PREFIX
+from kuberay_provider.overrides import PREFIX
 
 _RETIRING = "retire busy workers"
 _DOES = {

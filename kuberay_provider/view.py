@@ -9,19 +9,19 @@ from kuberay_provider.node_types import NodeType
 from kuberay_provider.objects.pod import HEAD, Pod, Wait
 from kuberay_provider.objects.pod_annotations import drain_problems, why_ignored
 from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.overrides import Overrides
 from kuberay_provider.scaling import shaping
 from kuberay_provider.scaling.backoff import BackOffs
 from kuberay_provider.scaling.census import Census, workers_by_group
 from kuberay_provider.scaling.explanation import Closure, Ending
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.scaling.waiting import waits
-from kuberay_provider.steering import Steering
 
 
 @dataclass(frozen=True)
 class View:
     snapshot: Snapshot
-    steering: Steering
+    overrides: Overrides
     census: Mapping[str, Census]
     types: Mapping[str, NodeType]  # as the spec has them
     back_offs: BackOffs  # those in force
@@ -57,7 +57,7 @@ class View:
     @cached_property
     def refused(self) -> Mapping[str, Closure]:
         """The groups for which a launch is not written."""
-        policies = self.steering.policies
+        policies = self.overrides.policies
         closures = {
             name: shaping.closure(counted, self.cluster, policies[name], self.back_offs.get(name))
             for name, counted in self.census.items()
@@ -78,18 +78,18 @@ class View:
     def shaped(self) -> dict[str, NodeType]:
         """For Ray's v1 autoscaler: the types, with each maximum lowered to what can be had now."""
         counts = {name: len(pods) for name, pods in self.workers.items()}
-        shaped = shaping.open_types(self.types, self.census, self.steering.policies, counts)
+        shaped = shaping.open_types(self.types, self.census, self.overrides.policies, counts)
         for name, counted in self.census.items():
-            shown, stuck = len(self.workers.get(name, ())), len(counted.stuck)
+            count, stuck = len(self.workers.get(name, ())), len(counted.stuck)
             maximum = shaped[name].max_workers
-            maximum = shaping.reachable_maximum(maximum, shown, stuck, name in self.closed)
+            maximum = shaping.reachable_maximum(maximum, count, stuck, name in self.closed)
             shaped[name] = shaping.limited(shaped[name], maximum)
         return shaped
 
     @cached_property
     def notices(self) -> list[str]:
         """What is wrong with the cluster, for a person to fix."""
-        notices = list(self.steering.problems)
+        notices = list(self.overrides.problems)
         for name, counted in self.census.items():
             if problem := self.types[name].problem:
                 notices.append(f"group {name} is unreadable, and Ray cannot grow it: {problem}")

@@ -8,7 +8,7 @@ from kuberay_provider.inspection.demand import runs_v1
 from kuberay_provider.objects.pod import DRAIN_ANNOTATION, KEEP_ANNOTATION, Pod
 from kuberay_provider.objects.pod_annotations import drain_problems, meant_annotation, why_ignored
 from kuberay_provider.objects.raycluster import parse_raycluster
-from kuberay_provider.steering import PREFIX
+from kuberay_provider.overrides import PREFIX
 from kuberay_provider.v2_only import ignored_without_v2
 
 

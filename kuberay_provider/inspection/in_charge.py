@@ -14,9 +14,9 @@ from kuberay_provider.manifests.commands import HOME, reaches_bash_hook, words
 from kuberay_provider.manifests.sidecar import has_installer
 from kuberay_provider.objects.pod import FALLBACK_ANNOTATION
 from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.overrides import PREFIX, read_overrides
 from kuberay_provider.settings import Settings
 from kuberay_provider.sidecar.link import GIVING_WAY
-from kuberay_provider.steering import PREFIX, read_steering
 
 _RUNS_OURS = re.compile(r"""kuberay[-_]provider["']?\s+run\b""")
 _GAVE_WAY = re.compile(re.escape(GIVING_WAY) + "(.+)")
@@ -38,7 +38,7 @@ def who_is_in_charge(
 ) -> list[Notice]:
     """`sidecars_log` gives the first lines of the sidecar's log, if we may read them."""
     notices = [] if head is None else list(_about_the_head(cluster, head, sidecars_log))
-    if read_steering(cluster, Settings()).hand_over:
+    if read_overrides(cluster, Settings()).hand_over:
         message = f"Ray's own sidecar is in charge, because {PREFIX}autoscaler is 'ray'"
         command = f"kubectl annotate raycluster -n {cluster.namespace} {cluster.name}"
         fix = f"if ours should take over again, run {command} {PREFIX}autoscaler-"

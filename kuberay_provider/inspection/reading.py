@@ -59,7 +59,7 @@ def watch_status(
             try:
                 status = reader.read()
             except ApiError as error:
-                if not error.passing:
+                if not error.transient:
                     raise
                 if not outdated:
                     warn(f"this status is out of date: {error}")

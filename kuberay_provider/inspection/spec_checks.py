@@ -21,8 +21,8 @@ from kuberay_provider.manifests.temp_dir import temp_dir_in
 from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import Pod
 from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.settings import Settings
-from kuberay_provider.steering import read_steering
 
 _CAUSE_AND_FIX = re.compile(r"(.+): ([a-z]+ .+)")  # either part may quote JSON
 # These wrote once, or for the autoscaler: none keeps a copy that it will write back.
@@ -79,7 +79,7 @@ def _check_cluster(cluster: RayCluster, known: Known) -> Iterator[Finding]:
     yield from _unreadable_groups(cluster)
     yield from _namesakes(spec.get("workerGroupSpecs") or [])
     on_pods = pod_annotation_problems(cluster.document, known.pods)
-    for problem in (*read_steering(cluster, Settings()).problems, *on_pods):
+    for problem in (*read_overrides(cluster, Settings()).problems, *on_pods):
         yield Finding("warning", "annotations", problem, "correct or remove that annotation")
     yield from _other_managers(cluster)
 

@@ -6,11 +6,11 @@ import msgspec
 
 from kuberay_provider.inspection.demand import Told, Unknown
 from kuberay_provider.objects.pod import WORKER
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.scaling.spend import is_paid, runs_work
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import Settings
 from kuberay_provider.sidecar.nodes import RayNodes
-from kuberay_provider.steering import read_steering
 
 
 class GroupSpend(msgspec.Struct, frozen=True):
@@ -28,7 +28,7 @@ class Spend(msgspec.Struct, frozen=True):
 
 
 def spend_of(snapshot: Snapshot, told: Told) -> Spend | None:
-    policies = read_steering(snapshot.cluster, Settings()).policies
+    policies = read_overrides(snapshot.cluster, Settings()).policies
     prices = {name: settings.price for name, settings in policies.items()}
     if all(price is None for price in prices.values()):
         return None

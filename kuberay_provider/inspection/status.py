@@ -19,13 +19,13 @@ from kuberay_provider.inspection.workers import WorkerStatus
 from kuberay_provider.node_types import node_types
 from kuberay_provider.objects.pod import Pod, Wait, WaitReason
 from kuberay_provider.objects.raycluster import UNLIMITED_REPLICAS, RayCluster
+from kuberay_provider.overrides import PREFIX, read_overrides
 from kuberay_provider.scaling.census import Census, take_census, workers_by_group
 from kuberay_provider.scaling.endings import is_unexpected
 from kuberay_provider.scaling.explanation import Ending, Explanation, UnmetDemand
 from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.scaling.waiting import corrected, waits
 from kuberay_provider.settings import Settings
-from kuberay_provider.steering import PREFIX, read_steering
 
 SILENT_AFTER_S = 300  # several times the longest pause between passes
 
@@ -189,14 +189,14 @@ def _cluster_conditions(cluster: RayCluster) -> Iterator[Condition]:
     yield Condition("ReplicaFailure", failure is not None, failure or "")
     if cluster.halted:
         yield Condition("Suspended", True, "the RayCluster is suspended or being deleted")
-    for problem in read_steering(cluster, Settings()).problems:
+    for problem in read_overrides(cluster, Settings()).problems:
         yield Condition("AnnotationIgnored", True, problem)
 
 
 def _group_conditions(
     cluster: RayCluster, census: Mapping[str, Census], endings: Mapping[str, Ending]
 ) -> Iterator[Condition]:
-    types, policies = node_types(cluster.document), read_steering(cluster, Settings()).policies
+    types, policies = node_types(cluster.document), read_overrides(cluster, Settings()).policies
     for name, counted in census.items():
         group, policy = counted.group, policies[name]
         stuck = f"{len(counted.stuck)} past the deadline, such as {min(counted.stuck, default='')}"

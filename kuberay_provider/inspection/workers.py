@@ -21,6 +21,7 @@ from kuberay_provider.objects.ray_state import (
     is_declared,
 )
 from kuberay_provider.objects.retiring import retiring_note
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.policy.removal.gate import REMOVED_GROUP, pinned
 from kuberay_provider.scaling.census import take_census
 from kuberay_provider.scaling.explanation import Explanation, Stay
@@ -28,7 +29,6 @@ from kuberay_provider.scaling.values import Snapshot
 from kuberay_provider.settings import Settings
 from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.v2.observe import state_of
-from kuberay_provider.steering import read_steering
 
 # "running" stands for idle, busy and draining when the GCS cannot be asked.
 State = Literal["pending", "running", "idle", "busy", "draining", "dead", "leaving"]
@@ -100,7 +100,7 @@ class _Workers:
         cluster = snapshot.cluster
         self._cluster, self._ours_runs, self._now = cluster, ours_runs, now
         self._census, self._types = take_census(snapshot, now), node_types(cluster.document)
-        self._settings = read_steering(cluster, Settings()).policies
+        self._settings = read_overrides(cluster, Settings()).policies
         self._ray = told.state if isinstance(told.state, RayState) else None
         self._nodes = RayNodes(self._ray or RayState(), snapshot.pods)
         self._holders, self._report = told.holders, report

@@ -1,7 +1,7 @@
 """Requests to the API server.
 
-Each try has a time limit. A passing error is tried again, with back-off and jitter, within a short
-budget: outlasting an outage is the caller's job. A 401 reloads the credentials, once.
+Each try has a time limit. A transient error is tried again, with back-off and jitter, within a
+short budget: outlasting an outage is the caller's job. A 401 reloads the credentials, once.
 """
 
 import logging
@@ -75,7 +75,7 @@ class ApiClient:
         body: Any = None,
         content_type: str | None = None,
     ) -> T:
-        """Like `request`, but decoded. A reply that `decode` refuses is a passing error."""
+        """Like `request`, but decoded. A reply that `decode` refuses is a transient error."""
         headers = {}
         if body is not None:
             headers["Content-Type"] = content_type or "application/json"
@@ -107,7 +107,7 @@ class ApiClient:
                 pause = pause_after(tries, error.retry_after)
                 spent = max(time.monotonic() - started, paused)
                 # There is always a second try, or one timeout would use up the budget.
-                if not error.passing or (tries > 1 and spent + pause > RETRY_BUDGET_S):
+                if not error.transient or (tries > 1 and spent + pause > RETRY_BUDGET_S):
                     raise
             self._sleep(pause)
             paused += pause

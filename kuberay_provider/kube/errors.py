@@ -1,6 +1,6 @@
 """What can go wrong with a request, each as one line that names the cause and the fix.
 
-An error is `passing` if the same request may well succeed a moment later.
+An error is `transient` if the same request may well succeed a moment later.
 """
 
 import ssl
@@ -23,12 +23,12 @@ class ApiError(ProviderError):
         message: str,
         status: int | None = None,
         *,
-        passing: bool = False,
+        transient: bool = False,
         retry_after: float = 0.0,
     ) -> None:
         super().__init__(message)
         self.status = status
-        self.passing = passing
+        self.transient = transient
         self.retry_after = retry_after
 
 
@@ -82,7 +82,7 @@ def refusal(verb: str, target: Target, status: int, body: bytes, retry_after: fl
         return Rejected(failed, status, has_causes=bool(details.get("causes")))
     if status in (408, 429) or status >= 500:
         message = f"{failed}: try again, or check the API server's load and health"
-        return ApiError(message, status, passing=True, retry_after=retry_after)
+        return ApiError(message, status, transient=True, retry_after=retry_after)
     return ApiError(failed, status)
 
 
@@ -117,12 +117,12 @@ def unreachable(server: str, error: BaseException) -> ApiError:
         )
     why = one_line(getattr(root, "strerror", None) or root)
     message = f"cannot reach the API server at {server} ({why}): {_CHECK_SERVER}"
-    return ApiError(message, passing=True)
+    return ApiError(message, transient=True)
 
 
 def garbled(server: str, error: Exception) -> ApiError:
     message = f"the reply from {server} is cut short or is not what Kubernetes sends"
-    return ApiError(f"{message} ({one_line(error)}): {_CHECK_SERVER}", passing=True)
+    return ApiError(f"{message} ({one_line(error)}): {_CHECK_SERVER}", transient=True)
 
 
 def _is_hang_up(error: ssl.SSLError) -> bool:

@@ -86,4 +86,4 @@ def _stream_error(status: Status) -> Exception:
     message = f"the pod watch ended with error {status.code}: {one_line(status.message)}"
     if status.code in (GONE, _VERSION_TOO_NEW):
         return CannotResume(message)
-    return ApiError(message, status.code, passing=True)
+    return ApiError(message, status.code, transient=True)

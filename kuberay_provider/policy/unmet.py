@@ -62,7 +62,7 @@ def explain(survey: Survey, needs: Needs, paced: Collection[str]) -> Waits:
         UnmetDemand(dict(shape.resources), count, *why, tuple(sorted(groups[shape, why])))
         for (shape, why), count in placed.most_common(MOST_ROWS)
     ]
-    # Ray may cancel tasks that are called infeasible, so a passing restriction must not count.
+    # Ray may cancel tasks that are called infeasible, so a temporary restriction must not count.
     infeasible = [
         shape
         for shape, row in unmet.items()

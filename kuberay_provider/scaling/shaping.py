@@ -39,22 +39,22 @@ def open_types(
     types: Mapping[str, NodeType],
     census: Mapping[str, Census],
     policies: Mapping[str, GroupSettings],
-    shown: Mapping[str, int],
+    workers: Mapping[str, int],
 ) -> dict[str, NodeType]:
-    """The types with their true limits, where Ray sees `shown` workers of each group."""
+    """The types with their true limits, where Ray sees `workers` workers of each group."""
     shaped = dict(types)
-    for name, count in shown.items():
+    for name, count in workers.items():
         if name not in census:
             shaped.setdefault(name, NodeType(name, max_workers=count))
     for name in census:
         if policies[name].scale_down_paused:
-            shaped[name] = limited(types[name], max(types[name].max_workers, shown.get(name, 0)))
+            shaped[name] = limited(types[name], max(types[name].max_workers, workers.get(name, 0)))
     return shaped
 
 
-def reachable_maximum(maximum: int, shown: int, unusable: int, full: bool) -> int:
+def reachable_maximum(maximum: int, workers: int, unusable: int, full: bool) -> int:
     """Stuck and dead pods hold `unusable` places under maxReplicas, unseen by Ray."""
-    least = min(shown, maximum)
+    least = min(workers, maximum)
     return least if full else max(maximum - unusable, least)
 
 

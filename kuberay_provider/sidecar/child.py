@@ -23,10 +23,10 @@ from kuberay_provider.kube import ApiError, ClusterApi, Forbidden, NotFound, Una
 from kuberay_provider.kube.paths import pod_selector, pods_path
 from kuberay_provider.kube.text import one_line
 from kuberay_provider.objects.raycluster import RayCluster
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.ray_internals.address import GCS_PORT, NotUp, join_address
 from kuberay_provider.sidecar.link import Cause, Ended, Launch, Link
 from kuberay_provider.sidecar.logs import log_only_to
-from kuberay_provider.steering import read_steering
 
 if TYPE_CHECKING:
     from kuberay_provider.ray_internals.gcs import Gcs
@@ -83,7 +83,7 @@ def _run(launch: Launch, link: Link) -> Ended:
 
     clusters = open_cluster(launch, on_request)
     cluster = _wait_for("the API server", lambda: _first_read(clusters), link)
-    if read_steering(cluster, launch.settings).hand_over and not launch.settings.dry_run:
+    if read_overrides(cluster, launch.settings).hand_over and not launch.settings.dry_run:
         return Ended(Cause.HAND_OVER)
     try:
         return _with_ray(launch, link, clusters, metrics)
@@ -190,7 +190,7 @@ def _wait_for(what: str, attempt: Callable[[], T], link: Link) -> T:
         try:
             return attempt()
         except (ApiError, NotUp) as error:
-            if isinstance(error, ApiError) and not error.passing:
+            if isinstance(error, ApiError) and not error.transient:
                 raise
             usual = isinstance(error, NotUp) and monotonic() - began < SLOW_START_S
             level = logging.INFO if usual else logging.WARNING

@@ -188,13 +188,13 @@ class Supervisor:
         """One answer for each read of the RayCluster, and None for a read that failed."""
         while True:
             try:
+                from kuberay_provider.overrides import read_overrides
                 from kuberay_provider.sidecar.child import open_cluster
-                from kuberay_provider.steering import read_steering
 
                 clusters = open_cluster(self._launch)
                 with closing(clusters.client):
                     while True:
-                        yield read_steering(clusters.get(), self._launch.settings).hand_over
+                        yield read_overrides(clusters.get(), self._launch.settings).hand_over
             except Exception as error:
                 log.warning("Cannot tell whether to take over again: %s", error)
                 yield None

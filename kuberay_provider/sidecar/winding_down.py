@@ -54,7 +54,7 @@ def _unmark(clusters: ClusterApi) -> Mapping[str, Pod]:
                     time.sleep(1 / WRITES_PER_S)
             return pods
         except ApiError as error:
-            if not (error.passing or error.status == 404):
+            if not (error.transient or error.status == 404):
                 raise
             time.sleep(RETRY_S)
 

@@ -42,7 +42,7 @@ def simulate(
         gcs.raylets,
         scenario.workload.tasks,
     )
-    is_ours = {"ray": False, "provider": True}[sidecar] and not scenario.steering.hand_over
+    is_ours = {"ray": False, "provider": True}[sidecar] and not scenario.overrides.hand_over
     # Imported here, since only Ray's sidecar needs Ray, which takes seconds to load.
     if is_ours:
         from kuberay_provider.simulation.provider_sidecar import ProviderSidecar
@@ -95,7 +95,7 @@ def resting_pods(scenario: Scenario, headroom_at: float | None = None) -> dict[s
     """The pods that each group keeps when there is no work."""
     resting = {}
     for name, group in scenario.cluster.groups.items():
-        schedule = scenario.steering.policies[name].headroom
+        schedule = scenario.overrides.policies[name].headroom
         headroom = 0 if headroom_at is None else number_at(schedule, headroom_at)
         resting[name] = group.clamp(headroom) * group.hosts
     return resting

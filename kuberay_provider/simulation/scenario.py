@@ -12,6 +12,7 @@ from kuberay_provider.manifests import load_cluster
 from kuberay_provider.node_types import NodeType, node_types
 from kuberay_provider.objects.ray_state import Shape
 from kuberay_provider.objects.raycluster import HEAD_GROUP, RayCluster, parse_raycluster
+from kuberay_provider.overrides import PREFIX, Overrides, read_overrides
 from kuberay_provider.settings import Settings, load_settings, suggestion
 from kuberay_provider.simulation.table import InputError, input_error
 from kuberay_provider.simulation.workload import (
@@ -22,7 +23,6 @@ from kuberay_provider.simulation.workload import (
     read_capacity,
     read_workload,
 )
-from kuberay_provider.steering import PREFIX, Steering, read_steering
 
 DEFAULT_START_TIME_S = 60.0
 DEFAULT_PRICE = 1.0
@@ -69,14 +69,14 @@ class Scenario:
         return replace(load_settings({}, environ), dry_run=False)
 
     @cached_property
-    def steering(self) -> Steering:
-        return read_steering(self.cluster, self.settings)
+    def overrides(self) -> Overrides:
+        return read_overrides(self.cluster, self.settings)
 
     @cached_property
     def prices(self) -> Mapping[str, float]:
         return {
             name: DEFAULT_PRICE if group.price is None else group.price
-            for name, group in self.steering.policies.items()
+            for name, group in self.overrides.policies.items()
         }
 
     @cached_property
@@ -97,10 +97,10 @@ class Scenario:
         ]
 
     def warnings(self) -> Iterator[str]:
-        yield from self.steering.problems
+        yield from self.overrides.problems
         for column in self.workload.ignored_columns:
             yield f"{self.workload.name}: column {column!r:.60} holds no numbers, and is ignored"
-        policies = self.steering.policies
+        policies = self.overrides.policies
         if any(group.price is not None for group in policies.values()):
             for name in (name for name, group in policies.items() if group.price is None):
                 yield f"group {name!r} is priced at {DEFAULT_PRICE:g}: set {PREFIX}price.{name}"

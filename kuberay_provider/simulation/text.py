@@ -36,7 +36,7 @@ def describe(scenario: Scenario, runs: Mapping[str, Run]) -> str:
     ]
     if len(runs) == len(LABELS) and runs["ray"].cost:
         lines.append(f"The bill is {runs['provider'].cost / runs['ray'].cost:.2f} of Ray's.")
-    groups = scenario.steering.policies.values()
+    groups = scenario.overrides.policies.values()
     if all(group.price is None for group in groups):
         lines.append("No group has a price, so a worker costs 1 an hour.")
     if "provider" in runs and all(group.optimize == "off" for group in groups):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kuberay_provider import steering
+from kuberay_provider import overrides
 from kuberay_provider.objects.raycluster import parse_raycluster
 from kuberay_provider.sandbox.builders import raycluster, worker_group
 from kuberay_provider.settings import DECLARED, SettingError, Settings, load_settings
@@ -14,7 +14,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 def steer(annotations):
     groups = worker_group("gpu"), worker_group("cpu.v2")
     cluster = parse_raycluster(raycluster("c", *groups, annotations=annotations))
-    return steering.read_steering(cluster, Settings(create_timeout=7))
+    return overrides.read_overrides(cluster, Settings(create_timeout=7))
 
 
 def test_a_given_value_wins_over_the_variable_which_wins_over_the_default():
@@ -91,7 +91,7 @@ def test_the_settings_page_lists_exactly_what_is_declared():
     assert rows == [(name, as_shown(d.default), d.metadata["help"]) for name, d in DECLARED.items()]
     annotations = re.findall(r"^\| `kuberay-provider/([\w-]+)(\[?\.GROUP\]?)?`", page, re.MULTILINE)
     assert annotations == [
-        *((name, "[.GROUP]") for name in steering.BY_GROUP),
-        *((name, ".GROUP") for name in steering.GROUP_ONLY),
-        *((name, "") for name in steering.CLUSTER_ONLY),
+        *((name, "[.GROUP]") for name in overrides.BY_GROUP),
+        *((name, ".GROUP") for name in overrides.GROUP_ONLY),
+        *((name, "") for name in overrides.CLUSTER_ONLY),
     ]

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 import yaml
 
-from kuberay_provider import steering
+from kuberay_provider import overrides
 from kuberay_provider.cli.options import open_cluster
 from kuberay_provider.inspection import versions
 from kuberay_provider.kube import pod_source
@@ -71,7 +71,7 @@ def test_the_annotations_do_what_the_page_says(example):
     for block in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL):
         for command in block.splitlines():
             annotate(example, command)
-        steps.append(steering.read_steering(clusters.get(), Settings()))
+        steps.append(overrides.read_overrides(clusters.get(), Settings()))
     paused = [
         [name for name, it in step.policies.items() if it.scale_down_paused] for step in steps
     ]

@@ -93,7 +93,7 @@ def test_silence_and_a_trickle_both_run_out_of_time(serve, start, drip):
 
     error = failure(client_of(serve(trickle), timeout_s=0.05))
     over.set()
-    assert error.passing and "timed out" in str(error)
+    assert error.transient and "timed out" in str(error)
 
 
 @pytest.mark.parametrize("sent", [b"", LONG + b"{}", ZIPPED % 2 + b"{}", CHUNKED + b"9\r\n{}"])
@@ -102,7 +102,7 @@ def test_a_reply_that_breaks_off_is_passing(serve, sent):
         handler.wfile.write(sent)
         handler.close_connection = True
 
-    assert failure(client_of(serve(break_off))).passing
+    assert failure(client_of(serve(break_off))).transient
 
 
 def test_a_refused_connection_names_the_server_and_the_cause():
@@ -110,7 +110,7 @@ def test_a_refused_connection_names_the_server_and_the_cause():
         unanswered.bind(("127.0.0.1", 0))
         server = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
         error = failure(client_of(server))
-    assert error.passing and f"{server} (Connection refused)" in str(error)
+    assert error.transient and f"{server} (Connection refused)" in str(error)
 
 
 def test_the_servers_certificate_is_verified(serve, certificate):
@@ -120,10 +120,10 @@ def test_the_servers_certificate_is_verified(serve, certificate):
     unknown_authority, other_name = {"tls_server_name": "api.test"}, {"verify": certificate[0]}
     for options in (unknown_authority, other_name):
         error = failure(client_of(server, **options))
-        assert not error.passing and "cannot verify the TLS certificate" in str(error)
+        assert not error.transient and "cannot verify the TLS certificate" in str(error)
 
 
 def test_a_ca_file_that_holds_no_certificate_is_not_a_passing_error(serve, certificate):
     server = serve(lambda handler: handler.wfile.write(WHOLE), certificate)
     error = failure(client_of(server, verify=certificate[1]))
-    assert not error.passing and "CA file" in str(error)
+    assert not error.transient and "CA file" in str(error)

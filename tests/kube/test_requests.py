@@ -72,7 +72,7 @@ def test_a_passing_error_is_tried_again(api, clusters, pauses, fault):
 @pytest.mark.parametrize("fault", PASSING)
 def test_a_lasting_fault_is_reported_within_a_few_seconds(api, clusters, pauses, fault):
     api.get(CLUSTER, **PASSING[fault])
-    assert failure(clusters.get).passing
+    assert failure(clusters.get).transient
     assert len(api.calls) == MAX_TRIES
     assert pauses == sorted(pauses) and sum(pauses) <= 3
 
@@ -111,7 +111,7 @@ def test_pauses_have_jitter_and_a_ceiling():
 def test_a_refused_write_is_not_sent_again(api, clusters, code, body, has_causes):
     api.patch(CLUSTER, status=code, json=body)
     error = failure(lambda: clusters.patch(GUARD), Rejected)
-    assert (error.status, error.has_causes, error.passing) == (code, has_causes, False)
+    assert (error.status, error.has_causes, error.transient) == (code, has_causes, False)
     assert body["message"] in str(error) and len(api.calls) == 1
 
 

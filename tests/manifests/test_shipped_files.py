@@ -10,9 +10,9 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 from kuberay_provider.manifests.sidecar import switch_in
 from kuberay_provider.objects.raycluster import parse_raycluster
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.sandbox.builders import raycluster
 from kuberay_provider.settings import Settings
-from kuberay_provider.steering import read_steering
 from tests.manifests.files import (
     CLUSTER,
     IMAGE,
@@ -102,5 +102,5 @@ def test_the_documented_annotation_hands_over():
     hand_over, take_back = (line.split()[-1] for line in block("sh", "annotate").splitlines())
     key, value = hand_over.split("=")
     cluster = parse_raycluster(raycluster("example", annotations={key: value}))
-    assert read_steering(cluster, Settings()).hand_over
+    assert read_overrides(cluster, Settings()).hand_over
     assert take_back == f"{key}-"

@@ -58,7 +58,7 @@ class Api:
     def patch(self, operations, dry_run=False):
         self._answer("patch rayclusters")
         if self.refusing_patches:
-            raise ApiError("the webhook is down", 500, passing=True)
+            raise ApiError("the webhook is down", 500, transient=True)
         if dry_run:
             try:
                 jsonpatch.apply_patch(self.world.document, operations)
@@ -71,7 +71,7 @@ class Api:
         elif fault == "crash first":
             raise Crash
         elif fault == "refused":
-            raise ApiError("503", 503, passing=True)
+            raise ApiError("503", 503, transient=True)
         before = self.world.document
         try:
             after = jsonpatch.apply_patch(clone(before), operations, in_place=True)
@@ -84,14 +84,14 @@ class Api:
         if fault == "crash after":
             raise Crash
         if fault == "reply lost":
-            raise ApiError("reset", passing=True)
+            raise ApiError("reset", transient=True)
         return self.patch(operations) if fault == "sent twice" else self.get()
 
     def _answer(self, verb="get rayclusters"):
         if verb not in ROLE:
             raise Forbidden(f"may not {verb}", 403)
         if self.down:
-            raise ApiError("connection refused", passing=True)
+            raise ApiError("connection refused", transient=True)
 
     def _judge(self, before, after):
         assert after != before, "a patch that changes nothing"

@@ -31,7 +31,7 @@ class Core:
             return
         world, view = self.world, self.provider.view
         busy = {name for name in view.live if world.is_busy(name)}
-        held = protected(view.live, view.cluster, view.steering.policies, busy)
+        held = protected(view.live, view.cluster, view.overrides.policies, busy)
         waiting = world.waiting.copy()
         for name in view.census:
             pods, limits = dict(view.workers.get(name, {})), view.shaped[name]
@@ -54,7 +54,7 @@ class Core:
         self.provider.post_process()
 
     def remembered(self):
-        return len(self.scaler._memory.deletions) + len(self.provider._asks)
+        return len(self.scaler._memory.deletions) + len(self.provider._requests)
 
     def _is_dead(self, pod):
         true = self.world.pods.get(pod.name)

@@ -1,4 +1,4 @@
-"""A passing error never reaches Ray once there is a view, and a lasting one always does."""
+"""A transient error never reaches Ray once there is a view, and a lasting one always does."""
 
 import pytest
 

@@ -105,7 +105,7 @@ class CarefulAutoscaler(StandardAutoscaler):  # type: ignore[misc]
             yield from replicas_of(self._view.workers.get(name, {}).values(), group)
 
     def _protected(self, busy: set[str]) -> set[str]:
-        return protected(self._view.live, self._view.cluster, self._view.steering.policies, busy)
+        return protected(self._view.live, self._view.cluster, self._view.overrides.policies, busy)
 
     def _drain(self, pod: str, reason: str) -> bool:
         gcs = self._session.gcs

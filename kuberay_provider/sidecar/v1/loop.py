@@ -33,7 +33,7 @@ def run_v1(session: Session) -> None:
         while not session.stop.is_set():
             try:
                 view = loop.look() if session.gcs.is_active() else None
-                if view and view.steering.hand_over and not session.settings.dry_run:
+                if view and view.overrides.hand_over and not session.settings.dry_run:
                     return
                 if view:
                     loop.decide(view)

@@ -12,6 +12,7 @@ import time
 from functools import partial
 
 from kuberay_provider.kube import ApiError, pod_source
+from kuberay_provider.overrides import read_overrides
 from kuberay_provider.ray_internals.cluster import RealRay
 from kuberay_provider.ray_internals.state import Poll
 from kuberay_provider.ray_internals.variables import UPDATE_INTERVAL_S, ray_variables
@@ -21,7 +22,6 @@ from kuberay_provider.sidecar.v2.autoscaler import V2Autoscaler
 from kuberay_provider.sidecar.v2.left_to_ray import LeftToRay
 from kuberay_provider.sidecar.v2.pod_marks import PodMarks
 from kuberay_provider.sidecar.v2.report import Reporter, true_waits
-from kuberay_provider.steering import read_steering
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Loop:
         self._read_cluster_at = time.monotonic() + CLUSTER_READ_S
         if cluster != before:
             self._pass_due_at = 0.0
-        self._handing_over = read_steering(cluster, settings).hand_over and not settings.dry_run
+        self._handing_over = read_overrides(cluster, settings).hand_over and not settings.dry_run
 
     def _note_changes(self, poll: Poll) -> None:
         demand, nodes = poll.demand(), poll.statuses()

@@ -30,7 +30,7 @@ def observe(
     workers = _Workers(nodes, dead, ray.holders() if wants_holders else None, outdated)
     heads = [workers.of(pod) for pod in view.live.values() if pod.kind == HEAD]
     removed = view.workers.keys() - view.census.keys()
-    optimizes = any(each.optimize != "off" for each in view.steering.policies.values())
+    optimizes = any(each.optimize != "off" for each in view.overrides.policies.values())
     return Facts(
         now=now,
         groups={name: _group(view, census, workers) for name, census in view.census.items()},
@@ -41,9 +41,9 @@ def observe(
         requested=state.requested,
         task_runs=tuple(ray.recent_tasks(TASK_SAMPLE)) if optimizes else (),
         understood=state.understood,
-        scale_up_delay=view.steering.scale_up_delay,
+        scale_up_delay=view.overrides.scale_up_delay,
         conservative=is_conservative(view.cluster.document),
-        limits=view.steering.limits,
+        limits=view.overrides.limits,
         variables=variables,
         halted=view.cluster.halted,
         listed=view.snapshot.listed,
@@ -94,7 +94,7 @@ def _group(view: View, census: Census, workers: _Workers) -> GroupFacts:
     ending = [pod for pod in others if pod.ending and pod.name not in view.given_up]
     return GroupFacts(
         spec=spec,
-        settings=view.steering.policies[name],
+        settings=view.overrides.policies[name],
         resources=dict(node_type.resources),
         labels=dict(node_type.labels),
         priority=node_type.priority or 0,

@@ -25,7 +25,7 @@ class PodMarks:
         return self._outdated.next_deadline
 
     def outdated(self, view: View, now: float) -> dict[str, str]:
-        rolling = [name for name, group in view.steering.policies.items() if group.roll]
+        rolling = [name for name, group in view.overrides.policies.items() if group.roll]
         return self._outdated.look(view.cluster, rolling, view.live, now)
 
     def write(self, facts: Facts, decision: Decision, memory: Memory) -> None:

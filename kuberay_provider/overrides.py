@@ -78,7 +78,7 @@ _PLAIN = [name for name in (*BY_GROUP, *GROUP_ONLY) if name != "pause"]
 
 
 @dataclass(frozen=True)
-class Steering:
+class Overrides:
     policies: Mapping[str, GroupSettings]  # one for each worker group
     limits: dict[str, float]
     scale_up_delay: float
@@ -86,7 +86,7 @@ class Steering:
     problems: tuple[str, ...]
 
 
-def read_steering(cluster: RayCluster, settings: Settings) -> Steering:
+def read_overrides(cluster: RayCluster, settings: Settings) -> Overrides:
     values: dict[tuple[str, str], Any] = {}
     problems = []
     for key, value in cluster.annotations.items():
@@ -115,7 +115,7 @@ def read_steering(cluster: RayCluster, settings: Settings) -> Steering:
     groups = {group: for_group(group) for group in cluster.groups}
     limits = lookup("limit", "", {})
     problems += _idle_limits(limits, groups, cluster)
-    return Steering(
+    return Overrides(
         policies=groups,
         limits=limits,
         scale_up_delay=lookup("scale-up-delay", "", settings.scale_up_delay),
