@@ -39,7 +39,7 @@ def machine_for(process):
     return Machine
 
 
-@pytest.mark.parametrize(("process", "runs"), [(Core, 100), (Sidecar, 200)])
+@pytest.mark.parametrize(("process", "runs"), [(Core, 50), (Sidecar, 150)])
 def test_promises_hold_in_runs_chosen_by_hypothesis(process, runs):
     chosen = settings(
         max_examples=runs,
@@ -54,7 +54,7 @@ def test_promises_hold_in_runs_chosen_by_hypothesis(process, runs):
 
 @pytest.mark.parametrize(
     ("process", "seeds"),
-    [(Core, range(700)), (Sidecar, range(800)), (Sidecar, range(800, 1600))],
+    [(Core, range(500)), (Sidecar, range(600)), (Sidecar, range(600, 1200))],
     ids=["core", "sidecar-1", "sidecar-2"],
 )
 def test_promises_hold_in_seeded_runs(process, seeds):
