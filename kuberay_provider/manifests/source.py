@@ -45,15 +45,19 @@ class Source:
         return self.text.encode("utf-8-sig" if self.has_utf8_mark else "utf-8")
 
 
+def first_bytes(file: str, count: int) -> bytes:
+    """Of a path, or of standard input for `-`."""
+    if file == "-":
+        return sys.stdin.buffer.read(count)
+    with open(file, "rb") as stream:
+        return stream.read(count)
+
+
 def read_source(file: str) -> Source:
     """Read a path, or standard input for `-`."""
     name = "standard input" if file == "-" else file
     try:
-        if file == "-":
-            content = sys.stdin.buffer.read(_MAX_BYTES + 1)
-        else:
-            with open(file, "rb") as stream:
-                content = stream.read(_MAX_BYTES + 1)
+        content = first_bytes(file, _MAX_BYTES + 1)
     except OSError as error:
         raise ManifestError(f"{name}: {error.strerror}: give -f a YAML or JSON file") from None
     if len(content) > _MAX_BYTES:

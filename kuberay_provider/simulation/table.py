@@ -10,11 +10,11 @@ import itertools
 import json
 import math
 import re
-import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kuberay_provider.errors import ProviderError
+from kuberay_provider.manifests.source import first_bytes
 
 MAX_MEGABYTES = 20
 MAX_ROWS = 200_000
@@ -89,11 +89,7 @@ def _is_remarks(column: str, rows: Collection[Mapping[str, str]]) -> bool:
 def _read_text(file: str, name: str) -> str:
     limit = MAX_MEGABYTES * 2**20
     try:
-        if file == "-":
-            content = sys.stdin.buffer.read(limit + 1)
-        else:
-            with open(file, "rb") as stream:
-                content = stream.read(limit + 1)
+        content = first_bytes(file, limit + 1)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}: pass a CSV file") from None
     if len(content) > limit:

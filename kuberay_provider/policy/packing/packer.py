@@ -4,7 +4,7 @@ A stage is a pool of workers that exist or will, or a market of groups that may 
 pool is packed exactly as Ray packs it. A large one is packed first fit.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,11 +22,6 @@ EXACT_PAIRS = 2000  # of a bin and a shape, over all that one packer places
 class Pool:
     def __init__(self, bins: Iterable[Bin] = ()) -> None:
         self.untouched, self.started = Shelf(bins), Shelf()
-
-    def unused(self) -> Iterator[tuple[Bin, Sequence[str]]]:
-        """Each bin that has workers left which took nothing, with their pods."""
-        bins = self.untouched.bins
-        return ((bin, bin.pods[len(bin.pods) - bin.count :]) for bin in bins if bin.count)
 
 
 @dataclass(frozen=True)
