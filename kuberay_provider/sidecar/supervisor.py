@@ -98,6 +98,9 @@ class Supervisor:
         def stop(*_: object) -> None:
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
+            # A finalizer or an import can swallow the exception, so it is raised again if need be.
+            signal.signal(signal.SIGALRM, stop)
+            signal.alarm(STOP_GRACE_S + 2)
             raise _Stop
 
         log_only_to(self._log)
@@ -106,6 +109,7 @@ class Supervisor:
                 signal.signal(number, stop)
             yield
         except _Stop:
+            signal.alarm(0)
             self._log.tell_counts(all_of_them=True)
             log.info("Stopped.")
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+import weakref
 from pathlib import Path
 
 from kuberay_provider.settings import Settings
@@ -49,4 +50,6 @@ launch = Launch(
 )
 supervisor.FIRST_PAUSE_S = supervisor.HAND_BACK_POLL_S = 0.05
 record = TrackRecord(hung_after, first_rest=float(os.environ.get("REST_S", 600)))
+if "stop-in-finalizer" in script:
+    record.note_start = lambda: weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
 supervisor.Supervisor(launch, by_hand=True, autoscaler=act, record=record).run()

@@ -52,3 +52,9 @@ def test_the_child_never_outlives_the_supervisor(supervise, role, stop_signal, s
         assert sidecar.process.wait(30) == status
         eventually(lambda: is_gone(child))
         assert "Traceback" not in sidecar.log
+
+
+def test_a_stop_signal_that_lands_in_a_finalizer_is_not_lost(supervise):
+    with supervise("stop-in-finalizer") as sidecar:
+        assert sidecar.process.wait(30) == 0
+        assert "Exception ignored" in sidecar.err and "Stopped." in sidecar.log
