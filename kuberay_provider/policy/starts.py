@@ -11,12 +11,12 @@ Clocks start when we see a pod so, not at its own timestamps: its machine's cloc
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kuberay_provider.objects.pod import Pod, Wait, WaitReason
-from kuberay_provider.policy.facts import Facts, GroupFacts, State
+from kuberay_provider.policy.facts import Facts, GroupFacts, State, Worker
 from kuberay_provider.policy.timer import Timer
 
 LEAST_CRASHES = 3
@@ -24,6 +24,8 @@ NOT_JOINED = Wait(WaitReason.STARTING, "its container runs, but Ray has not join
 _PROGRESSING = (WaitReason.PULLING, WaitReason.STARTING)
 # Pods of one launch block moments apart. They fail together, so that one patch moves them all.
 _SAME_LAUNCH_S = 30.0
+_RAY_START_S = 10.0  # from its container's start
+_LEAST_JITTER_S, _JITTER = 2.0, 0.05  # of the time that a worker takes to join
 
 
 class Clock(NamedTuple):
@@ -41,6 +43,7 @@ class Starts:
     first_crash: float = 0.0
     last_crash: float = 0.0
     held_up_since: float = math.inf  # its missing pods wait for a deleted one to go
+    took: float = math.inf  # for the last worker to join, from when we first saw its pod
 
 
 @dataclass(frozen=True)
@@ -53,22 +56,26 @@ class Failure:
     backs_off: bool = True  # False if the cause says by itself when it is over
 
 
-def observe(last: Starts, group: GroupFacts, one_joined: bool, now: float) -> Starts:
+def observe(last: Starts, group: GroupFacts, joined: Sequence[Worker], now: float) -> Starts:
     clocks = {
         worker.pod.name: _clock(last.clocks.get(worker.pod.name), worker.pod, now)
         for worker in group.workers
         if worker.state is State.PENDING
     }
     held_up = min(last.held_up_since, now) if group.awaits_deletion and group.owed else math.inf
-    if one_joined or not (clocks or group.owed):
-        return Starts(clocks, held_up_since=held_up)
+    seen = (
+        last.clocks[each.pod.name].first_seen for each in joined if each.pod.name in last.clocks
+    )
+    took = min((now - first_seen for first_seen in seen), default=last.took)
+    if joined or not (clocks or group.owed):
+        return Starts(clocks, held_up_since=held_up, took=took)
     ended = last.clocks.keys() - clocks.keys() - group.named
     if ended:
         ended -= {worker.pod.name for worker in group.workers}
     if last.crashes and now - last.last_crash <= group.settings.schedule_timeout:
         latest = now if ended else last.last_crash
-        return Starts(clocks, last.crashes + len(ended), last.first_crash, latest, held_up)
-    return Starts(clocks, len(ended), now, now, held_up)
+        return Starts(clocks, last.crashes + len(ended), last.first_crash, latest, held_up, took)
+    return Starts(clocks, len(ended), now, now, held_up, took)
 
 
 def _clock(last: Clock | None, pod: Pod, now: float) -> Clock:
@@ -82,6 +89,17 @@ def _clock(last: Clock | None, pod: Pod, now: float) -> Clock:
 
 def is_blocked(pod: Pod) -> bool:
     return pod.wait is not None and pod.wait.reason not in _PROGRESSING
+
+
+def is_about_to_join(starts: Starts, pod: Pod, timer: Timer) -> bool:
+    """If it were named now, it could take a task before the operator deletes it."""
+    clock = starts.clocks.get(pod.name)
+    if clock is None or is_blocked(pod):
+        return False
+    if pod.running and not timer.passed(clock.since + _RAY_START_S):
+        return True
+    due, jitter = clock.first_seen + starts.took, max(_LEAST_JITTER_S, _JITTER * starts.took)
+    return due < math.inf and timer.now >= due - jitter and not timer.passed(due + jitter)
 
 
 def crash_loop(starts: Starts, group: GroupFacts) -> Wait | None:

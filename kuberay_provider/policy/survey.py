@@ -30,7 +30,7 @@ class Survey:
         for name, group in groups.items():
             joined, earlier = self.joined[name], memory.starts.get(name, starts.Starts())
             self.offers[name] = offers.observe(memory.offers.get(name), group, joined, now)
-            self.starts[name] = starts.observe(earlier, group, bool(joined), now)
+            self.starts[name] = starts.observe(earlier, group, joined, now)
             if failure := starts.failure(self.starts[name], group, self.timer):
                 self.failures[name] = failure
             self.floors[name] = group.spec.min_replicas * group.spec.hosts

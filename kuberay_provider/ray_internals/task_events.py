@@ -19,15 +19,12 @@ from ray.core.generated.common_pb2 import TaskStatus
 
 from kuberay_provider.errors import ProviderError
 from kuberay_provider.objects.ray_state import Resources, TaskRun
+from kuberay_provider.objects.task_sample import pause_after_reading, sample_of
 
 logger = logging.getLogger(__name__)
 
 TIMEOUT_S = 60.0
 _PATIENCE_S = 0.1  # how long a pass waits for an answer
-# Between readings. It goes by the GCS's size and not by the clock, since a head that is slow for a
-# moment would otherwise leave us without news for minutes. A full GCS is read every 30 s.
-_PAUSE_PER_TASK_S = 0.0003
-_SHORTEST_PAUSE_S = 0.5  # workers report their events once a second
 _RETRY_S = 10.0
 _NO_ACTOR = b"\xff" * 16
 _CREATION_TASK_PREFIX = b"\xff" * 8
@@ -86,14 +83,13 @@ class TaskEvents:
         pause = _RETRY_S
         try:
             reply = self._ask(limit)
-            runs = _by_id(reply.events_by_task)
+            runs, running = _by_id(reply.events_by_task), {}
             if reply.num_truncated:
                 # Each kind gets half, or more if the other has no use for it.
                 running = _by_id(self._ask(limit // 2, but=_NOT_RUNNING).events_by_task)
-                others = [run for run in runs.values() if run.id not in running]
-                runs = running | {run.id: run for run in others[: limit - len(running)]}
-            self._recent = sorted(runs.values(), key=lambda run: run.started_at)
-            pause = max(reply.num_total_stored * _PAUSE_PER_TASK_S, _SHORTEST_PAUSE_S)
+            others = (run for run in runs.values() if run.id not in running)
+            self._recent = sample_of(list(running.values()), others, limit)
+            pause = pause_after_reading(reply.num_total_stored)
         except grpc.RpcError as error:
             logger.warning("Task durations are not learned for now: %s", self._explain(error))
         finally:

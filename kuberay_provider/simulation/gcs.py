@@ -2,22 +2,25 @@
 
 Once a second the GCS asks all raylets for their status, their free resources and what waits, and
 it shows those answers until the next. Only a node's joining and its death show at once. Task
-events are a second late.
+events are a second late, and are read as seldom and sampled as the real ones are.
 """
 
 import random
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from kuberay_provider.objects.ray_state import Counted, Holder, RayNode, RayState, TaskRun
+from kuberay_provider.objects.task_sample import pause_after_reading, sample_of
 from kuberay_provider.simulation.clock import EPOCH, Clock
 from kuberay_provider.simulation.raylets import Attempt, Node, Raylets
 
 REPORT_INTERVAL_S = 1.0
 EVENT_DELAY_S = 1.0
 HOLD_DELAY_S = 2.5
+STORED_TASKS = 100_000
 
 
 class Gcs:
@@ -33,7 +36,10 @@ class Gcs:
         self._changed: dict[Node, None] = {}  # since the last report
         self._report_is_due = False
         self._holds = self._wanted_holds = frozenset[str]()
-        self._runs: list[TaskRun] = []  # by the attempt's number
+        self._running: dict[str, TaskRun] = {}
+        self._ended: deque[TaskRun] = deque(maxlen=STORED_TASKS)
+        self._sample: Sequence[TaskRun] = ()
+        self._next_read_at = 0.0
         self._unreported: deque[tuple[float, Attempt, bool]] = deque()
 
     def node_changed(self, node: Node) -> None:
@@ -74,16 +80,18 @@ class Gcs:
         return {}  # A workload has only tasks.
 
     def recent_tasks(self, limit: int) -> Sequence[TaskRun]:
-        runs, unreported = self._runs, self._unreported
-        while unreported and unreported[0][0] + EVENT_DELAY_S <= self._clock.now:
-            time, attempt, ended = unreported.popleft()
-            if ended:
-                runs[attempt.number] = replace(runs[attempt.number], ended_at=time)
-            else:
-                task, node_id = attempt.task, attempt.node.id
-                resources, submitted_at = dict(task.shape.resources), EPOCH + task.start
-                runs.append(TaskRun(str(len(runs)), node_id, "task", resources, submitted_at, time))
-        return runs[max(len(runs) - limit, 0) :]
+        now, running, ended = self._clock.now, self._running, self._ended
+        if not self._unreported or self._unreported[0][0] + EVENT_DELAY_S > now:
+            return self._sample
+        if now < self._next_read_at:
+            self._clock.at(self._next_read_at, self.on_change, False)
+            return self._sample
+        self._take_task_events()
+        stored = min(len(running) + len(ended), STORED_TASKS)
+        newest = islice(reversed(running.values()), limit if stored <= limit else limit // 2)
+        self._sample = sample_of(list(newest), reversed(ended), limit)
+        self._next_read_at = now + pause_after_reading(stored)
+        return self._sample
 
     def drain_idle(self, node_id: str, message: str) -> bool:
         node = self._living(node_id)
@@ -103,6 +111,17 @@ class Gcs:
         if (wanted := frozenset(node_ids)) != self._wanted_holds:
             self._wanted_holds = wanted
             self._clock.after(HOLD_DELAY_S, self._change_holds, wanted)
+
+    def _take_task_events(self) -> None:
+        running, unreported = self._running, self._unreported
+        while unreported and unreported[0][0] + EVENT_DELAY_S <= self._clock.now:
+            time, attempt, ended = unreported.popleft()
+            id_, task = str(attempt.number), attempt.task
+            if ended:
+                self._ended.append(replace(running.pop(id_), ended_at=time))
+            else:
+                resources, submitted_at = dict(task.shape.resources), EPOCH + task.start
+                running[id_] = TaskRun(id_, attempt.node.id, "task", resources, submitted_at, time)
 
     def _change_holds(self, wanted: frozenset[str]) -> None:
         changed, self._holds = sorted(wanted ^ self._holds), wanted

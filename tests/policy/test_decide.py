@@ -210,3 +210,12 @@ def test_a_bundle_that_waits_for_another_does_not_blame_the_maximum():
     rows = Decider()(group("a", CPU), gangs=(gang,)).unmet
     assert [row.cause for row in rows] == ["no-group-fits"] * 2
     assert "another bundle" in rows[0].message
+
+
+def test_an_unneeded_pod_whose_ray_is_just_starting_is_not_deleted_under_its_first_task():
+    decider, waiting = Decider(), pending("a-0")
+    started = msgspec.structs.replace(waiting.pod, wait=None, started_at=1.0)
+    starting = group("a", CPU, msgspec.structs.replace(waiting, pod=started), idle_timeout=60)
+    decider(group("a", CPU, waiting, idle_timeout=60))
+    assert removed(decider(starting, after=61)) == []
+    assert removed(decider(starting, after=11)) == ["a-0"], "it does not seem to join"

@@ -55,6 +55,28 @@ def test_task_events_are_a_second_late(world):
     assert seen == [[], [None], [None], [EPOCH + 5]]
 
 
+def test_a_long_task_is_seen_to_run_and_to_end_however_many_short_ones_start_after_it(world):
+    world.submit(task(0, 100))
+    for second in range(50):
+        world.submit(task(second, 0.5))
+    world.go_to(60)
+    assert [run.started_at for run in world.gcs.recent_tasks(10) if not run.ended_at] == [EPOCH]
+    world.go_to(102)
+    assert max(run.ended_at - run.started_at for run in world.gcs.recent_tasks(10)) == 100
+
+
+def test_a_gcs_that_holds_many_tasks_is_read_seldom(world):
+    for _ in range(10_000):
+        world.submit(task(0, 0.001))
+    world.go_to(10)
+    world.submit(task(10, 0.1))
+    seen = []
+    for seconds in (10, 12.9, 13.1):
+        world.go_to(seconds)
+        seen.append(world.gcs.recent_tasks(10)[-1].started_at == EPOCH + 10)
+    assert seen == [False, False, True]
+
+
 def test_an_idle_drain_is_refused_while_the_node_is_busy(world):
     world.submit(task(0, 5))
     assert not world.gcs.drain_idle(world.id, "")

@@ -19,6 +19,7 @@ from kuberay_provider.policy.optimize.load import measure
 from kuberay_provider.policy.optimize.pools import SLACK, Pool, has_other_home, home_of, pools_of
 from kuberay_provider.policy.optimize.recurrence import DAY
 from kuberay_provider.policy.optimize.sizes import LONG
+from kuberay_provider.policy.optimize.spare import workers_with_spare
 from kuberay_provider.policy.optimize.timing import Finished
 from kuberay_provider.policy.timer import Timer
 from kuberay_provider.scaling.explanation import UnmetDemand
@@ -137,7 +138,7 @@ def advise(facts: Facts, last: Learning, failing: Collection[str], timer: Timer)
         if known.replays and known.tasks.by_shape and is_plain:
             ours = [n for n in waiting[pool.kinds] if not has_other_home(n.shape, pool, facts)]
             _hold_back(advice, each, known.replays, ours)
-            _keep(each, known.replays, timer)
+            _keep(each, known.replays, facts, timer)
         learned[pool.kinds] = each.known
         advice.pools.append(each)
         advice.by_group.update(dict.fromkeys(pool.sizes, each))
@@ -153,10 +154,11 @@ def _hold_back(advice: Advice, each: PoolAdvice, replays: Replays, tasks: list[C
         advice.waiting.append(UnmetDemand(resources, held.count, "optimize", result.why, groups))
 
 
-def _keep(each: PoolAdvice, replays: Replays, timer: Timer) -> None:
+def _keep(each: PoolAdvice, replays: Replays, facts: Facts, timer: Timer) -> None:
     pool, known, now = each.pool, each.known, timer.now
     expected = replays.recurrence.workers_at(now)
-    warm = min(replays.warm + expected, pool.most)
+    with_spare = workers_with_spare(known, pool, facts.task_runs)
+    warm = min(max(replays.warm + expected, with_spare), pool.most)
     keep = max(workers_to_keep(replays), warm)
     each.shares = share_out(
         pool,

@@ -1,7 +1,8 @@
 """Holds back the waiting tasks that running workers will have started before a new one is there.
 
 Only tasks of a shape that has been seen to finish within a start time are held back. Nothing is
-while tasks have stopped finishing, or once the backlog has outlasted its forecast.
+while tasks have stopped finishing, once the backlog has outlasted its forecast, or while tasks have
+waited far longer than under Ray's sidecar, which would have more workers now.
 """
 
 import math
@@ -9,11 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kuberay_provider.objects.ray_state import Counted
-from kuberay_provider.policy.facts import State
 from kuberay_provider.policy.optimize.learning import Learned, Replays
 from kuberay_provider.policy.optimize.load import room_taken
 from kuberay_provider.policy.optimize.pools import SLACK, Pool
-from kuberay_provider.policy.optimize.timing import Starts
+
+_FAR_OVER = 0.5  # of the tolerance
 
 
 class Forecast(NamedTuple):
@@ -27,7 +28,7 @@ def forecast(known: Learned, replays: Replays, pool: Pool, waiting: Sequence[Cou
     load, start_time, now = known.load, known.starts.seconds, known.at
     if not load.backlog:
         return Forecast()
-    if now >= known.due or known.has_stalled:
+    if now >= known.due or known.has_stalled or _is_behind_ray(known, replays, pool):
         return Forecast(due=known.due, useful=load.backlog)
     short, queued, work = [], 0.0, 0.0
     for each in waiting:
@@ -51,14 +52,14 @@ def forecast(known: Learned, replays: Replays, pool: Pool, waiting: Sequence[Cou
     wanted = math.ceil(max(min(left, left * task_time / clearing - turning), 0.0) - SLACK)
 
     useful = 0.0
-    for joins_at, size in _arrivals(pool, known.starts):
+    for joins_at, size in known.starts.arrivals(pool):
         if left_after(max(joins_at - now, 0.0)) <= useful:
             break
         useful += size
     useful = max(useful, wanted)
     share = 1 - min((load.free + useful) / queued, 1.0)
     held = [Counted(each.shape, int(each.count * share + SLACK)) for each in short]
-    due = now + start_time + (clearing if left else 0.0)
+    due = now + start_time + (clearing if left or not mode.matches_ray else 0.0)
     why = (
         f"such tasks run for {task_time:.3g} s and a new worker takes {start_time:.0f} s to start, "
         f"so the workers that run{' or are on their way' if useful else ''} will take them"
@@ -71,10 +72,6 @@ def forecast(known: Learned, replays: Replays, pool: Pool, waiting: Sequence[Cou
     )
 
 
-def _arrivals(pool: Pool, starts: Starts) -> list[tuple[float, float]]:
-    return sorted(
-        (starts.pending[worker.pod.name] + starts.seconds, pool.sizes[group.name])
-        for group in pool.groups
-        for worker in group.workers
-        if worker.state is State.PENDING
-    )
+def _is_behind_ray(known: Learned, replays: Replays, pool: Pool) -> bool:
+    has_fewer = known.load.serving < replays.baseline.workers
+    return pool.mode.matches_ray and has_fewer and replays.ledger.over_aim > _FAR_OVER

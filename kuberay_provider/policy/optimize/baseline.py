@@ -2,7 +2,8 @@
 
 Ray launches a worker for all work that waits, and removes one that has had no task for the idle
 timeout. Every task is taken to land on another worker, as with SPREAD. That keeps the most
-workers, so it is the case in which Ray's tasks wait least.
+workers, so it is the case in which Ray's tasks wait least. Only where real workers have been idle
+for the timeout is it known that tasks reach fewer.
 """
 
 import math
@@ -10,6 +11,7 @@ import operator
 from typing import NamedTuple
 
 from kuberay_provider.policy.optimize.fluid import Step, serve
+from kuberay_provider.policy.optimize.load import Load
 from kuberay_provider.policy.optimize.pools import Pool
 from kuberay_provider.policy.optimize.window import Window, peak, record, total
 
@@ -18,6 +20,7 @@ _HALF_A_PASS_S = 2.5
 _MEMORY = 500.0  # in start times
 # Tasks may wait this share longer than under Ray's sidecar, and this many seconds.
 _TOLERATED_SHARE, _TOLERATED_S = 0.1, 1.0
+_AIMED_S = 0.5  # The rest is the margin for errors of the replay.
 
 
 class Baseline(NamedTuple):
@@ -27,12 +30,16 @@ class Baseline(NamedTuple):
     needed: Window = ()
     tasks_started: Window = ()
 
-    def after(self, step: Step, pool: Pool, task_size: float) -> tuple["Baseline", float]:
+    def after(
+        self, step: Step, pool: Pool, task_size: float, real: Load
+    ) -> tuple["Baseline", float]:
         """Also the load that waited."""
         joined = sum(count for at, count in self.starting if at <= step.end)
         starting = tuple(each for each in self.starting if each[0] > step.end)
         workers, crumb = self.workers + joined, task_size / 4
-        behind, waiting = serve(step, self.behind, workers)
+        began = step.end - step.seconds
+        missed = sum(n * (at - began) for at, n in self.starting if began < at <= step.end)
+        behind, waiting = serve(step, self.behind, workers - missed / step.seconds)
         wanted = min(math.ceil(waiting - crumb), pool.most - workers)
         wanted -= sum(count for _, count in starting)
         if wanted > 0:
@@ -45,7 +52,8 @@ class Baseline(NamedTuple):
             self.needed, step.end, pool.idle_timeout, workers if joined else running, max
         )
         started = record(self.tasks_started, step.end, pool.idle_timeout, tasks, operator.add)
-        touched = math.ceil(max(peak(needed), total(started)) - crumb)
+        reached = min(total(started), real.serving - real.unused if real.unused else math.inf)
+        touched = math.ceil(max(peak(needed), reached) - crumb)
         workers = max(min(workers, touched), pool.least)
         return Baseline(workers, behind, starting, needed, started), waiting
 
@@ -66,12 +74,12 @@ class Ledger(NamedTuple):
     waited_under_ray: float = 0.0
     tasks: float = 0.0
 
-    def after(self, step: Step, waiting: float, waiting_under_ray: float) -> "Ledger":
+    def after(self, step: Step, waiting: float, waiting_under_ray: float, tasks: float) -> "Ledger":
         fade = step.fade(_MEMORY * step.start_time)
         return Ledger(
             self.waited * fade + waiting * step.seconds,
             self.waited_under_ray * fade + waiting_under_ray * step.seconds,
-            self.tasks * fade + step.offered * step.seconds / step.task_time,
+            self.tasks * fade + tasks,
         )
 
     @property
@@ -79,7 +87,8 @@ class Ledger(NamedTuple):
         return max(self.waited_under_ray - self.waited, 0.0)
 
     @property
-    def tolerance_used(self) -> float:
-        """0 when tasks have waited as long as under Ray's sidecar, and 1 at the tolerance."""
+    def over_aim(self) -> float:
+        """By how much tasks have waited longer than we aim for, as a share of the tolerance."""
         tolerance = _TOLERATED_SHARE * self.waited_under_ray + _TOLERATED_S * self.tasks
-        return (self.waited - self.waited_under_ray) / tolerance if tolerance else 0.0
+        aim = self.waited_under_ray + _AIMED_S * self.tasks
+        return (self.waited - aim) / tolerance if tolerance else 0.0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kuberay_provider.policy.facts import Facts
 from kuberay_provider.policy.optimize.baseline import Baseline, Ledger
 from kuberay_provider.policy.optimize.fluid import Step, infer_offered
-from kuberay_provider.policy.optimize.load import Load
+from kuberay_provider.policy.optimize.load import Load, room_taken
 from kuberay_provider.policy.optimize.patience import Patience
 from kuberay_provider.policy.optimize.pools import Pool
 from kuberay_provider.policy.optimize.progress import Progress, work_of
@@ -22,10 +22,9 @@ from kuberay_provider.policy.optimize.window import Window, peak, record
 
 _MOST_STEPS = 24  # in one pass; what is left of a longer gap is skipped
 _SHORTEST_TASK_S = 0.01
-# The weight of waiting starts to rise a little before tasks have waited as long as under Ray.
-_EARLY, _RISE, _HIGHEST = 0.25, 3.0, 12.0
-_FALL, _LOWEST = 0.4, -2.5
-_LONG_TASK, _LONG_HOLD = 3.0, 1.5  # in start times
+# The logarithm of the weight of waiting, for each tolerance that tasks are over or under the aim.
+_RISE, _HIGHEST = 3.0, 12.0
+_FALL, _LOWEST = 1.0, -2.5
 _CRUMB = 0.05  # of a worker: what is left of a fading load
 _PATIENCE = 2.0  # in start times, on top of the weight
 
@@ -55,6 +54,7 @@ class Learned(NamedTuple):
     # Worker-seconds since the replays' last step.
     used: float = 0.0
     waited: float = 0.0
+    finished: float = 0.0  # tasks since then, in workers
     due: float = math.inf  # when the work that is held back should all have started
     waited_at: float = -math.inf  # when any work last waited, or we began to look
     particular_at: float = -math.inf  # when work last waited that only some workers may take
@@ -76,6 +76,15 @@ class Learned(NamedTuple):
         return self.progress.has_stalled(self.load, self.task_time)
 
 
+class _Real(NamedTuple):
+    """What really happened in one step."""
+
+    behind: float
+    use: float
+    backlog: float
+    finished: float
+
+
 def learn(
     known: Learned, pool: Pool, facts: Facts, finished: Sequence[Finished], load: Load
 ) -> Learned:
@@ -91,6 +100,7 @@ def learn(
         shrank_at=now if load.serving < before.serving - 1 else known.shrank_at,
         used=known.used + before.use * seconds,
         waited=known.waited + before.backlog * seconds,
+        finished=known.finished + sum(room_taken(pool.share(t.shape.resources)) for t in finished),
     )
     span = max(3 * known.task_time, known.starts.seconds / 3)
     work = work_of(finished, pool, now, span)
@@ -103,84 +113,79 @@ def learn(
         serving: Window = ((now, load.serving),)
         replays = Replays(now, baseline=Baseline(load.serving, needed=serving), recent_warm=serving)
     elif not knew_tasks:
-        replays = _take_over(known, _advance(known, replays, pool))
+        replays = _take_over(known, _advance(known, replays, pool, load.backlog), pool)
     elif now - replays.at >= known.step:
         replays = _advance(known, replays, pool)
     else:
         return known
-    return known._replace(replays=replays, used=0.0, waited=0.0)
+    return known._replace(replays=replays, used=0.0, waited=0.0, finished=0.0)
 
 
-def _take_over(known: Learned, replays: Replays) -> Replays:
+def _take_over(known: Learned, replays: Replays, pool: Pool) -> Replays:
     """Until now we did what Ray would. Workers that are about to join get their chance."""
-    there = known.load.serving + (known.load.starting if known.starts.seen else 0.0)
+    serving = known.load.serving
+    there = serving + (known.load.starting if known.starts.seen else 0.0)
     return replays._replace(
+        baseline=replays.baseline._replace(
+            workers=serving,
+            behind=replays.behind,
+            starting=tuple(known.starts.arrivals(pool)),
+            needed=((known.at, serving),),
+        ),
         ledger=replays.ledger._replace(waited_under_ray=replays.ledger.waited),
         recent_warm=((known.at, max(there, replays.warm)),),
     )
 
 
-def _advance(known: Learned, replays: Replays, pool: Pool) -> Replays:
+def _advance(
+    known: Learned, replays: Replays, pool: Pool, last_backlog: float | None = None
+) -> Replays:
+    """With `last_backlog`, the backlog is taken to have moved evenly to that."""
     gap, start_time, task_time = known.at - replays.at, known.starts.seconds, known.task_time
     if gap <= 0:
         return replays
-    use, backlog, longest = known.used / gap, known.waited / gap, start_time / 4
+    use, mean_backlog, longest = known.used / gap, known.waited / gap, start_time / 4
+    rise = 0.0 if last_backlog is None else 2 * (last_backlog - mean_backlog)
     steps = min(math.ceil(gap / longest), _MOST_STEPS)
     seconds = min(gap / steps, longest)
     for left in reversed(range(steps)):
+        backlog = max(mean_backlog + rise * (0.5 - left / steps), 0.0)
         behind, offered = infer_offered(replays.behind, use, backlog, seconds, task_time)
         step = Step(known.at - left * seconds, seconds, offered, task_time, start_time)
-        replays = _step(replays, step, pool, known.tasks.size.value, behind, use, backlog)
+        real = _Real(behind, use, backlog, known.finished / steps)
+        replays = _step(replays, step, pool, known, real)
     warm = _best(replays, pool, start_time)
     return replays._replace(
         warm=warm, recent_warm=record(replays.recent_warm, known.at, start_time / 2, warm, max)
     )
 
 
-def _step(
-    replays: Replays,
-    step: Step,
-    pool: Pool,
-    task_size: float,
-    behind: float,
-    use: float,
-    backlog: float,
-) -> Replays:
-    baseline, waiting_under_ray = replays.baseline.after(step, pool, task_size)
+def _step(replays: Replays, step: Step, pool: Pool, known: Learned, real: _Real) -> Replays:
+    task_size, use = known.tasks.size.value, real.use
+    baseline, waiting_under_ray = replays.baseline.after(step, pool, task_size, known.load)
     # A rise that was expected has workers of its own, so none need stay warm for it.
     unforeseen = max(step.offered - replays.recurrence.covered_at(step.end), 0.0)
     lasting_use = use + (replays.lasting_use - use) * step.fade(step.start_time / 3)
     patience = min(_PATIENCE + _weight(replays, pool), LONG) * step.start_time
     return Replays(
         step.end,
-        behind,
+        real.behind,
         replays.sizes.after(step._replace(offered=unforeseen), pool.most, task_size),
         baseline,
-        replays.ledger.after(step, backlog, waiting_under_ray),
+        replays.ledger.after(step, real.backlog, waiting_under_ray, real.finished),
         replays.recurrence.after(step, pool.mode.weight),
         step.offered + (replays.arriving - step.offered) * step.fade(step.start_time),
         lasting_use,
         replays.warm,
         replays.recent_warm,
-        record(replays.recent_use, step.end, _hold(step, pool), min(use, lasting_use), max),
+        record(replays.recent_use, step.end, pool.idle_timeout, min(use, lasting_use), max),
         replays.patience.after(step.end, unforeseen, patience, pool.idle_timeout),
     )
 
 
-def _hold(step: Step, pool: Pool) -> float:
-    """For how long workers are kept after use that lasted.
-
-    Long tasks wait by how they happen to be packed, which the replay of Ray cannot see. Keeping
-    their workers longer is the margin for that, and is cheap since it also saves starts.
-    """
-    if pool.mode.matches_ray and step.task_time > _LONG_TASK * step.start_time:
-        return max(pool.idle_timeout, _LONG_HOLD * step.start_time)
-    return pool.idle_timeout
-
-
 def _weight(replays: Replays, pool: Pool) -> float:
-    """It falls while tasks have waited less than under Ray's sidecar, and rises steeply if more."""
-    lag = replays.ledger.tolerance_used + _EARLY
+    """It falls while tasks have waited less than we aim for, and rises steeply if more."""
+    lag = replays.ledger.over_aim
     if not pool.mode.matches_ray:
         return pool.mode.weight
     change = min(_RISE * lag, _HIGHEST) if lag > 0 else max(_FALL * lag, _LOWEST)

@@ -15,6 +15,7 @@ class Load(NamedTuple):
     queued: float = 0.0
     starting: float = 0.0
     all_busy: bool = False  # no worker is idle, starting or leaving
+    unused: float = 0.0  # of `serving`: workers that have been idle for the idle timeout
 
     @property
     def use(self) -> float:
@@ -28,13 +29,15 @@ class Load(NamedTuple):
 
 def measure(pool: Pool, waiting: Sequence[Counted], largest_task: float) -> Load:
     """Room that is too small for the largest recent task counts as used."""
-    serving = free = draining = starting = busy = everything = 0.0
+    serving = free = draining = starting = busy = everything = unused = 0.0
     for group in pool.groups:
         size = pool.sizes[group.name]
         everything += size * (len(group.workers) + group.owed)
         for worker in group.workers:
             if worker.state is State.IDLE:
                 serving, free = serving + size, free + size
+                if worker.nodes[-1].idle_for >= pool.idle_timeout:
+                    unused += size
             elif worker.state is State.BUSY:
                 serving, busy, room = serving + size, busy + size, size - pool.used(worker)
                 if largest_task and room < size:
@@ -45,7 +48,7 @@ def measure(pool: Pool, waiting: Sequence[Counted], largest_task: float) -> Load
             elif worker.state is State.PENDING:
                 starting += size
     queued = sum(each.count * room_taken(pool.share(each.shape.resources)) for each in waiting)
-    return Load(serving, free, draining, queued, starting, everything - busy < SLACK)
+    return Load(serving, free, draining, queued, starting, everything - busy < SLACK, unused)
 
 
 def room_taken(share: float) -> float:

@@ -36,6 +36,15 @@ class Starts(NamedTuple):
             seconds = max(self.seconds, _container_start([w.pod for w in witnesses]), *ages)
         return Starts(max(seconds, _SHORTEST_START_S), seen, pending)
 
+    def arrivals(self, pool: Pool) -> list[tuple[float, float]]:
+        """When each pending worker should join, and its size."""
+        return sorted(
+            (self.pending[worker.pod.name] + self.seconds, pool.sizes[group.name])
+            for group in pool.groups
+            for worker in group.workers
+            if worker.state is State.PENDING
+        )
+
 
 def _container_start(pods: Sequence[Pod]) -> float:
     """What pods that started before we looked can tell: a little less than their start time."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from kuberay_provider.policy.facts import GroupFacts, State
 from kuberay_provider.policy.removal.candidates import Candidate, Rule
 from kuberay_provider.policy.replicas import Replica
+from kuberay_provider.policy.starts import is_about_to_join
 from kuberay_provider.policy.survey import Survey
 
 
@@ -15,7 +16,7 @@ def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
     for replica in survey.replicas[group.name]:
         if not replica.busy:
             at = leaves_at(replica, survey)
-            if survey.timer.passed(at):
+            if survey.timer.passed(at) and not _is_joining(replica, survey):
                 due.append((len(replica.nodes), at, replica))
             elif surplus and replica.is_pending:
                 due.append((0, now, replica))
@@ -26,6 +27,11 @@ def candidates(group: GroupFacts, survey: Survey) -> Iterator[Candidate]:
             yield Candidate(replica, "unneeded", why, Rule.IF_UNNEEDED)
         else:
             yield Candidate(replica, "idle", "idle past its timeout", Rule.IF_UNNEEDED)
+
+
+def _is_joining(replica: Replica, survey: Survey) -> bool:
+    starts = survey.starts[replica.group.name]
+    return any(is_about_to_join(starts, host.pod, survey.timer) for host in replica.hosts)
 
 
 def leaves_at(replica: Replica, survey: Survey) -> float:

@@ -13,7 +13,7 @@ from kuberay_provider.policy.optimize.advice import PoolAdvice
 from kuberay_provider.policy.optimize.pools import SLACK
 from kuberay_provider.policy.removal.candidates import Candidate, Rule
 from kuberay_provider.policy.replicas import Replica
-from kuberay_provider.policy.starts import is_blocked
+from kuberay_provider.policy.starts import is_about_to_join, is_blocked
 from kuberay_provider.policy.survey import Survey
 
 CAUSE = "surplus"
@@ -84,7 +84,8 @@ def _late(group: GroupFacts, survey: Survey, advice: PoolAdvice) -> Iterator[Can
     spare = (advice.known.load.starting - advice.useful) / advice.pool.sizes[group.name]
     pending.sort(key=lambda each: -each.created_at)
     for replica in pending[: max(math.floor(spare + SLACK), 0)]:
-        yield Candidate(replica, "unneeded", _LATE, Rule.IF_UNNEEDED)
+        if not is_about_to_join(survey.starts[group.name], replica.hosts[0].pod, survey.timer):
+            yield Candidate(replica, "unneeded", _LATE, Rule.IF_UNNEEDED)
 
 
 def _packed(group: GroupFacts, survey: Survey, advice: PoolAdvice) -> Iterator[Candidate]:

@@ -251,3 +251,27 @@ def test_beside_long_small_tasks_a_large_worker_leaves_at_once_unless_it_was_jus
     assert when_a_large_task_ends("large-0") == ["large-0"]
     decide(tasks=wanted(1, CPU=4))
     assert when_a_large_task_ends("large-1") == []
+
+
+@pytest.mark.parametrize(("new_tasks", "large_group", "spare"), [(4, 1, 1), (3, 1, 0), (4, 0, 0)])
+def test_while_long_tasks_keep_coming_a_small_worker_makes_up_for_the_large_ones_room(
+    new_tasks, large_group, spare
+):
+    decider = Decider()
+    groups = [optimized("small", ONE, busy("small-0")), optimized("large", FOUR)]
+    old = finished(decider, 900)
+    new = tuple(TaskRun(f"{n}", "n", "f", ONE, decider.now, decider.now) for n in range(new_tasks))
+    decider(*groups[: 1 + large_group], task_runs=old)
+    decision = decider(*groups[: 1 + large_group], task_runs=old + new)
+    assert launches_of(decision).get("small", 0) == spare
+
+
+def test_a_pod_that_is_no_longer_needed_is_not_cancelled_just_as_it_joins(taught):
+    def decide(backlog, after):
+        cluster = optimized("w", ONE, busy(), pending("w-1"), least=1)
+        runs = finished(taught, count=100)
+        return removed(taught(cluster, tasks=wanted(backlog, CPU=1), task_runs=runs, after=after))
+
+    assert decide(500, after=1) == []
+    assert decide(0, after=START_S - 1) == []
+    assert decide(0, after=30) == ["w-1"], "it has turned out to be slow"

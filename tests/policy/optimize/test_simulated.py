@@ -118,7 +118,8 @@ def test_an_empty_pool_launches_few_workers_for_tasks_that_are_known_to_be_short
     assert 1 <= pods_at(ours, 1600) <= 3
 
 
-def test_after_a_long_task_its_worker_outstays_the_idle_timeout_for_the_next():
-    case = scenario([task(0, 600), task(120 + 600 + 130, 600)], 120)
-    assert max(waits_from(run(case), 1)) == 0
-    assert max(waits_from(run(case, "off"), 1)) >= 120
+def test_a_steady_load_that_meets_an_empty_pool_costs_no_more_than_under_rays_rules():
+    case = scenario(stream(1800, 1.4, exponential(11)), 180)
+    ours, plain = run(case), run(case, "off")
+    assert ours.cost <= plain.cost
+    assert ours.mean_wait_s <= 1.1 * plain.mean_wait_s + 1
