@@ -84,14 +84,14 @@ class Settings:
         None,
         one_of("list", "watch"),
         "list|watch",
-        "How pods are read. The sidecar's default is watch, the plugin's is list.",
+        "How pods are read: list or watch. The sidecar's default is watch, the plugin's is list.",
     )
     # At its default rate limit the operator makes pods far more often than this.
     create_timeout: float = _setting(
         120.0,
         positive_seconds,
         "S",
-        "How long the operator may create none of a group's missing pods before it backs off.",
+        "A group backs off once the operator has created none of its missing pods for this long.",
     )
     # Long enough for a cloud's node autoscaler to bring up a GPU machine.
     schedule_timeout: float = _setting(
@@ -102,7 +102,7 @@ class Settings:
     )
     scale_up_delay: float = _setting(0.0, seconds, "S", "Ignore demand that lasts less than this.")
     dry_run: bool = _setting(False, boolean, "", "Log what would be done, and change nothing.")
-    log_format: str = _setting("text", one_of("text", "json"), "text|json", "The sidecar's logs.")
+    log_format: str = _setting("text", one_of("text", "json"), "text|json", "Logs as text or json.")
     kubeconfig: str | None = _setting(None, text, "FILE", "The kubeconfig file to use.")
     context: str | None = _setting(None, text, "NAME", "The kubeconfig context to use.")
 

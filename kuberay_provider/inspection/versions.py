@@ -8,7 +8,7 @@ from kuberay_provider.inspection.findings import Finding
 
 TESTED = {  # oldest and newest, as (major, minor)
     "Ray": ((2, 50), (2, 61)),
-    "KubeRay": ((1, 7), (1, 7)),
+    "KubeRay": ((1, 3), (1, 7)),
     "Kubernetes": ((1, 34), (1, 34)),
 }
 KUBERAY_VERSION_ANNOTATION = "ray.io/kuberay-version"

@@ -132,9 +132,9 @@ def test_a_service_account_that_we_may_not_ask_about_is_skipped(stage):
 def test_the_versions_of_kuberay_and_kubernetes_come_from_the_cluster(stage, monkeypatch):
     monkeypatch.setitem(versions.TESTED, "Kubernetes", ((1, 2), (1, 3)))
     stage.cluster()
-    stage.pod(HEAD_GROUP, "head", running(), annotations={"ray.io/kuberay-version": "v1.4.2"})
+    stage.pod(HEAD_GROUP, "head", running(), annotations={"ray.io/kuberay-version": "v1.2.2"})
     text = stage.run("doctor").stdout
-    assert "KubeRay v1.4.2 is untested" in text and "use Kubernetes 1.2 to 1.3" in text
+    assert "KubeRay v1.2.2 is untested" in text and "use Kubernetes 1.2 to 1.3" in text
 
 
 def test_pods_of_a_removed_group_come_with_the_command_that_deletes_them(stage):

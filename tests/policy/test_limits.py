@@ -35,15 +35,15 @@ def test_lasting_demand_is_the_least_that_was_wanted_throughout_the_delay(counts
 
 
 def test_conservative_groups_share_five_pending_pods_or_as_many_as_run():
-    empty = Load(hosts=1, running=0, pending=0, promised=0)
+    empty = Load(hosts=1, running=0, pending=0)
     assert allowed_launches({"a": 99, "b": 99}, {"a": empty, "b": empty}) == {"a": 3, "b": 2}
-    assert allowed_launches({"a": 99}, {"a": Load(1, 20, 4, 24)}) == {"a": 16}
+    assert allowed_launches({"a": 99}, {"a": Load(1, 20, 4)}) == {"a": 16}
 
 
 def test_conservative_always_allows_one_whole_replica():
-    loads = {"stuck": Load(1, 0, 5, 5), "big": Load(16, 0, 0, 0)}
+    loads = {"stuck": Load(1, 0, 5), "big": Load(16, 0, 0)}
     assert allowed_launches({"stuck": 9, "big": 64}, loads) == {"stuck": 0, "big": 16}
-    assert allowed_launches({"big": 48}, {"big": Load(16, 0, 16, 16)}) == {"big": 0}
+    assert allowed_launches({"big": 48}, {"big": Load(16, 0, 16)}) == {"big": 0}
 
 
 def test_rays_cap_on_launches_holds_if_it_is_set_and_is_named():

@@ -4,6 +4,7 @@ Groups share that room in turn. One with nothing pending may always have one who
 that neither a large replica nor another group's stuck pods can stop it.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,14 +17,12 @@ class Load:
 
     hosts: int
     running: int
-    pending: int  # those that Ray counts on
-    promised: int  # all that the spec asks for
+    pending: int  # the rest of those that the spec asks for
 
 
 def allowed_launches(wanted: Mapping[str, int], loads: Mapping[str, Load]) -> dict[str, int]:
     held = {
-        name: max(-(-(load.running + load.pending) // load.hosts) * load.hosts, load.promised)
-        - load.running
+        name: math.ceil((load.running + load.pending) / load.hosts) * load.hosts - load.running
         for name, load in loads.items()
     }
     room = max(LEAST_ROOM, sum(load.running for load in loads.values())) - sum(held.values())

@@ -15,8 +15,8 @@ def paced(facts: Facts, wanted: Mapping[str, int], removals: Sequence[Removal]) 
         loads = {}
         for name, group in facts.groups.items():
             running = sum(worker.state is not State.PENDING for worker in group.workers)
-            promised = max(len(group.workers) - going[name], running) + group.owed
-            loads[name] = Load(group.spec.hosts, running, promised - running, promised)
+            pending = max(len(group.workers) - going[name] - running, 0) + group.owed
+            loads[name] = Load(group.spec.hosts, running, pending)
         allowed = allowed_launches(wanted, loads)
     if facts.variables.most_launches is not None:
         left = facts.variables.most_launches - sum(group.owed for group in facts.groups.values())
