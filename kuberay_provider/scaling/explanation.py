@@ -20,6 +20,7 @@ Cause = Literal[
     "starting",
     "cannot-start",
     "paced",
+    "writes-failing",
     "placing",
     "optimize",
 ]

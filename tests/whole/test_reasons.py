@@ -1,9 +1,10 @@
-"""`ray status` says why workers wait."""
+"""`ray status` and `status` say why workers wait."""
 
 import pytest
 
+from kuberay_provider.sandbox import faults
 from kuberay_provider.sandbox.builders import worker_group
-from tests.whole.support import has_pods, says, start
+from tests.whole.support import has_pods, has_workers, says, start, undrained
 
 pytestmark = pytest.mark.ray
 
@@ -38,3 +39,27 @@ def test_ray_status_gives_the_reasons_also_after_a_restart(sandbox):
     sandbox.start_sidecar()
     status = ray_status_shows(sandbox, (pod, "pull-failing", "back-off pulling image"), refused)
     assert "unschedulable" not in status
+
+
+def test_status_gives_the_api_servers_refusal_as_the_reason_while_patches_fail(sandbox, relay):
+    def status():
+        place = ("--cluster-name", sandbox.name, "--gcs-address", sandbox.gcs_address)
+        command = sandbox.start("status", "-m", "kuberay_provider", "status", "--workers", *place)
+        command.wait()
+        return [line for line in command.log.splitlines() if "writes-failing" in line]
+
+    groups = [worker_group(name, resources={name: 1}) for name in ("idle", "wanted")]
+    start(sandbox, *groups, relay=relay, idle_timeout=1)
+    sandbox.request_resources(bundles=[{"idle": 1}])
+    [worker] = has_workers(sandbox, "idle", 1)
+    refusal = relay.inject("patch rayclusters", faults.status(403), times=None)
+    sandbox.request_resources(bundles=[{"wanted": 1}])
+
+    rows = sandbox.wait_for(lambda: len(rows := status()) == 2 and rows, what="both reasons")
+    assert {row.split()[0] for row in rows} == {worker, "wanted:"}
+    assert any("403" in row for row in rows)
+    assert undrained(sandbox, [worker])
+
+    refusal.cancel()
+    has_workers(sandbox, "wanted", 1)
+    sandbox.wait_for(lambda: not status(), what="the reasons to go")

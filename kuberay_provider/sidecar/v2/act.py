@@ -8,10 +8,15 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from kuberay_provider.kube import ApiError
+from kuberay_provider.kube.text import one_line
 from kuberay_provider.objects.ray_state import RayState
 from kuberay_provider.policy.decision import Decision, How, Removal
 from kuberay_provider.policy.facts import State
 from kuberay_provider.scaler import Scaler
+from kuberay_provider.scaling.explanation import Stay
 from kuberay_provider.scaling.values import Intent
 from kuberay_provider.sidecar.nodes import RayNodes
 from kuberay_provider.sidecar.v2.observe import state_of
@@ -46,6 +51,19 @@ def act(decision: Decision, view: View, state: RayState, scaler: Scaler, ray: Ra
         if withdrawal.backs_off and happens and not dry_run:
             scaler.back_off(view.cluster.groups[name], withdrawal.wait)
     return Done(done, scaler.commit(_intent(decision, view, gone)), unfinished)
+
+
+def unwritten(decision: Decision, error: ApiError) -> Decision:
+    """With the reasons that hold when `act` has failed."""
+    why = one_line(f"the RayCluster cannot be patched: {error}")
+    waiting = tuple(
+        replace(row, cause="writes-failing", message=why)
+        if row.cause == "starting" and decision.launches.keys() & row.groups
+        else row
+        for row in decision.waiting
+    )
+    kept = {pod.name: Stay("writes-failing", why) for it in decision.removals for pod in it.hosts}
+    return replace(decision, waiting=waiting, stays=decision.stays | kept)
 
 
 def _drain_all(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kuberay_provider.kube import ApiError
 from kuberay_provider.objects.ray_state import RayState, RayVariables
 from kuberay_provider.policy.decide import decide
 from kuberay_provider.policy.decision import Decision
@@ -11,7 +12,7 @@ from kuberay_provider.policy.facts import Facts
 from kuberay_provider.policy.memory import Memory
 from kuberay_provider.scaler import Scaler
 from kuberay_provider.sidecar.nodes import serving_pods
-from kuberay_provider.sidecar.v2.act import Done, act
+from kuberay_provider.sidecar.v2.act import Done, act, unwritten
 from kuberay_provider.sidecar.v2.collector import collector_paused
 from kuberay_provider.sidecar.v2.observe import observe
 from kuberay_provider.sidecar.v2.pod_marks import PodMarks
@@ -75,7 +76,13 @@ class V2Autoscaler:
             decision = revise(view, facts, decision)
         if self._marks and not dry_run:
             self._marks.write(facts, decision, self.memory)
-        done = act(decision, view, state, scaler, self._ray)
+        try:
+            done = act(decision, view, state, scaler, self._ray)
+        except ApiError as error:
+            if self._reporter:  # Or `status` and `ray status` would stand still while writes fail.
+                nothing = Done([], wrote=False, unfinished=True)
+                self._reporter(PassResult(view, facts, unwritten(decision, error), nothing, now))
+            raise
 
         again = done.unfinished or (decision.wants_holders and not had_holders)
         deadline = min(now if again else math.inf, decision.next_deadline, scaler.next_deadline)
