@@ -8,11 +8,13 @@ from ray.core.generated.autoscaler_pb2 import GetClusterResourceStateReply
 from kuberay_provider.policy.decide import decide
 from kuberay_provider.policy.memory import Memory
 from kuberay_provider.ray_internals import second_opinion, state
+from kuberay_provider.sidecar.v2.collector import collector_paused
 from kuberay_provider.sidecar.v2.left_to_ray import LeftToRay
 from tests.policy import rays_requests
 from tests.policy.builders import facts, group, launches_of
 
 
+@collector_paused()  # as in a real pass
 def revised(count, monkeypatch, *, known=False):
     """The tasks have a selector, which stands in for a field that a later Ray adds."""
     if not known:

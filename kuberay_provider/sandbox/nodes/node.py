@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import _raylet
-from ray._private import services
+from ray._private import services, utils
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -129,6 +129,9 @@ def main(spec: dict[str, Any]) -> None:
     params, ready = parameters(spec, ports), Path(spec["files"] + ".ready")
     agent_port = params.dashboard_agent_listen_port
     node = kind(params, head=spec["head"], shutdown_at_exit=True, spawn_reaper=False)
+    if spec["head"]:
+        # As `ray start` does. Or a submitted job may join any cluster on this machine.
+        utils.write_ray_address(spec["gcs_address"], node.get_temp_dir_path())
     while all(process.returncode in CLEAN_EXITS for _, process in node.dead_processes()):
         # KubeRay's readiness probe asks the agent too.
         if not ready.exists() and (not agent_port or is_listening(agent_port)):

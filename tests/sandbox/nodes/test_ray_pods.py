@@ -150,3 +150,19 @@ def test_nothing_is_left_behind(ending):
         owner.send_signal(ending)
         until(lambda: all(map(is_gone, started)))
     assert not directory.exists()
+
+
+def test_the_address_auto_finds_each_sandboxs_own_cluster():
+    """That is how a submitted job finds its cluster."""
+    script = """
+        import os, ray
+        os.environ["RAY_ADDRESS"] = "auto"
+        ray.init()
+        print("joined", ray.get_runtime_context().gcs_address)
+    """
+    with Sandbox() as one, Sandbox() as other:
+        for sandbox in (one, other):
+            sandbox.env["PYTHONHASHSEED"] = "0"  # Or Ray's pick among clusters is left to chance.
+            sandbox.apply(raycluster("c"))
+        for sandbox in (one, other):
+            assert f"joined {sandbox.gcs_address}" in sandbox.run_driver(script)
