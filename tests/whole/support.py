@@ -71,6 +71,13 @@ def has_workers(sandbox, group, count):
     return names(sandbox, group)
 
 
+def goes(sandbox, *pods):
+    def gone():
+        return not {pod["metadata"]["name"] for pod in sandbox.pods()}.intersection(pods)
+
+    sandbox.wait_for(gone, what=f"{pods} to go")
+
+
 def empties(sandbox, group):
     def is_empty():
         spec = sandbox.group(group)

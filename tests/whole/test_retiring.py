@@ -9,8 +9,8 @@ import pytest
 
 from kuberay_provider.objects.pod import DRAIN_ANNOTATION, PROTECTIONS, RETIRING_MARK
 from kuberay_provider.sandbox.builders import worker_group
-from tests.whole.support import has_workers, names, needs_ray, says, start, undrained
-from tests.whole.work import ACTOR, TASKS, Work, holds_left
+from tests.whole.support import goes, has_workers, names, needs_ray, says, start, undrained
+from tests.whole.work import ACTOR, SERVE, TASKS, Work, holds_left
 
 pytestmark = pytest.mark.ray
 
@@ -35,13 +35,6 @@ def drains(sandbox, *pods):
         return all(sandbox.ray_nodes()[pod] == "DRAINING" for pod in pods)
 
     sandbox.wait_for(draining, what=f"{pods} to drain")
-
-
-def goes(sandbox, *pods):
-    def gone():
-        return not {pod["metadata"]["name"] for pod in sandbox.pods()}.intersection(pods)
-
-    sandbox.wait_for(gone, what=f"{pods} to go")
 
 
 def change_image(sandbox, *groups):
@@ -143,26 +136,10 @@ def test_a_terminating_pod_takes_no_work_and_is_replaced_while_it_runs(sandbox):
     work.finish()
 
 
-SERVE = """
-import threading, requests
-from ray import serve
-serve.start(proxy_location="HeadOnly", http_options=dict(host="127.0.0.1", port={port}))
-
-@serve.deployment(ray_actor_options=dict(resources=dict(serve=1)))
-def host():
-    runs_here()
-    time.sleep(0.2)
-
-serve.run(host.bind())
-while not released():
-    requests.get("http://127.0.0.1:{port}", timeout=60).raise_for_status()
-"""
-
-
 @needs_ray(2, 61, "does not tell Serve of a drain")
 def test_a_roll_moves_serve_and_waits_for_an_actor_that_would_not_move(sandbox):
     sidecar = start(sandbox, group("serve"), group("actor"), group("broken", min_replicas=1))
-    serve = Work(sandbox, SERVE, port=sandbox.free_port())
+    serve = Work(sandbox, SERVE, port=sandbox.free_port(), replicas=1)
     actor = Work(sandbox, ACTOR, group="actor")
     [serving], [keeping] = serve.runs_on(), actor.runs_on()
     [spare] = has_workers(sandbox, "broken", 1)
@@ -244,3 +221,17 @@ def test_a_trial_finishes_and_the_next_runs_on_the_replacement(sandbox):
     tuning.finish()
     goes(sandbox, old)
     assert len(tuning.pods()) == 2
+
+
+def test_max_age_replaces_a_worker_and_lets_its_task_finish(sandbox):
+    start(sandbox, group("a"))
+    work = Work(sandbox, TASKS, group="a", count=1)
+    [old] = work.runs_on()
+    sandbox.annotate({"kuberay-provider/max-age": "1s"})
+    drains(sandbox, old)
+    assert len(sandbox.pods_ever("a")) > 1
+    assert sandbox.wait_for(lambda: note(sandbox, old), what="its note")["cause"] == "max-age"
+    sandbox.annotate({"kuberay-provider/max-age": "1h"})
+    work.finish()
+    goes(sandbox, old)
+    assert holds_left(sandbox) == 0

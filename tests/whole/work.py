@@ -50,6 +50,20 @@ while not released():
     ray.get(keeper.ping.remote())
     time.sleep(0.2)
 """
+SERVE = """
+import threading, requests
+from ray import serve
+serve.start(proxy_location="HeadOnly", http_options=dict(host="127.0.0.1", port={port}))
+
+@serve.deployment(num_replicas={replicas}, ray_actor_options=dict(resources=dict(serve=1)))
+def host():
+    runs_here()
+    time.sleep(0.2)
+
+serve.run(host.bind())
+while not released():
+    requests.get("http://127.0.0.1:{port}", timeout=60).raise_for_status()
+"""
 _HOLDS = """
 import ray
 ray.init()
