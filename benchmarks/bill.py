@@ -10,7 +10,6 @@ import random
 import statistics
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +31,6 @@ PEERS = {"ray": STOCK, "provider": OURS}
 START_TIME_S = IDLE_TIMEOUT_S = 15
 TOLERANCE = 0.15
 BILL_GOALS = {"bursts": 0.6, "trickle": 0.6}  # of Ray's
-STAGGER_S = 25  # between runs, so that their nodes do not all boot at once
 SEEDS = 5  # of the model, for what Ray leaves to chance
 CPU = shape_of({"CPU": 1})
 
@@ -123,14 +121,9 @@ def replay(scenario: Scenario, sidecar: str, server: ApiServer | None = None) ->
 
 
 def compare(scenarios: Mapping[str, Scenario], server: ApiServer | None = None) -> list[Table]:
-    with ThreadPoolExecutor(2 * len(scenarios)) as pool:
-        running = {}
-        for name, scenario in scenarios.items():
-            for sidecar in PEERS:
-                time.sleep(STAGGER_S if running else 0)
-                running[name, sidecar] = pool.submit(replay, scenario, sidecar, server)
+    """One run at a time, since real nodes that share the cores slow each other's start."""
     return [
-        _table(name, scenario, {sidecar: running[name, sidecar].result() for sidecar in PEERS})
+        _table(name, scenario, {sidecar: replay(scenario, sidecar, server) for sidecar in PEERS})
         for name, scenario in scenarios.items()
     ]
 
