@@ -7,6 +7,9 @@ TOOLS := $(CURDIR)/.tools
 KUBEBUILDER_ASSETS ?= $(TOOLS)/bin
 WITH_SERVERS := KUBEBUILDER_ASSETS="$(KUBEBUILDER_ASSETS)"
 
+# Packages are installed uncompiled, and the tests start hundreds of Python processes.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test e2e e2e-cluster lint soak bench tox clean
 
 demo: $(VENV)/installed
