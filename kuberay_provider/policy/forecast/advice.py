@@ -25,6 +25,7 @@ class PoolAdvice:
 
     def __init__(self, pool: Pool, known: Forecast, failing: Container[str], now: float) -> None:
         self.pool, self.known = pool, known
+        self._has_short_tasks = known.tasks.drain_time <= max(known.start_time, _SHORT_TASK_S)
         able = (it for it in pool.groups if not (it.closed or it.backs_off(now)))
         self._sound = {group.name for group in able if group.name not in failing}
         # By group, the pods to keep and to launch, and the pending ones that nothing keeps.
@@ -32,6 +33,8 @@ class PoolAdvice:
         self.launch, self._spare = Counter[str](), Counter[str]()
         sizes, usual = pool.sizes, [known.usual] if known.usual else []
         suitable = [group for group in pool.groups if fits_all(group, usual)] or pool.groups
+        if not self._has_short_tasks:  # One long task could take a larger worker, and keep it.
+            suitable = [it for it in suitable if sizes[it.name] <= sizes[suitable[0].name]]
         loose = Counter({it.name: self._keep_fixed(it, suitable[0]) for it in pool.groups})
         keep, movable = max(known.keep, math.ceil(known.occupancy.use - SLACK)), Counter[str]()
         left = keep - sum(sizes[name] * count for name, count in self.serving.items())
@@ -52,8 +55,7 @@ class PoolAdvice:
         """Return whether it is idle, or all that is known of its work says that it ends soon."""
         if worker.pod.keep or worker.state is State.IDLE:
             return not worker.pod.keep
-        is_short = self.known.tasks.drain_time <= max(self.known.start_time, _SHORT_TASK_S)
-        is_young = is_short and worker.nodes[-1].id not in self.known.tasks.old_on
+        is_young = self._has_short_tasks and worker.nodes[-1].id not in self.known.tasks.old_on
         return is_young and all(each.kind == "task" for each in worker.work or ())
 
     def cheaper_groups(self, dear: GroupFacts) -> list[GroupFacts]:

@@ -1,8 +1,8 @@
 """Chooses a pool's workers so that their price, plus a weight times the waiting, is least.
 
 A replay of Ray's sidecar bounds both. The budget is how much longer work may still wait before it
-misses the aim. The weight falls as the budget grows, and while the budget would not cover one
-burst, the workers that Ray would have are kept. Any more than those are paid for out of savings.
+misses the aim, and the weight falls as it grows. An idle worker stays the longer the more it would
+be worth in a burst, and as long as under Ray's rules if one burst could take the whole budget.
 """
 
 import bisect
@@ -47,13 +47,18 @@ class Forecast(Struct):
 def plan(known: Forecast, pool: Pool) -> None:
     """Set the weight of waiting, and plan the warm workers and those for the backlog by it."""
     start_time, real, sums, mode = known.start_time, known.occupancy, known.replays, pool.mode
-    allowance = TUNED.aim_share * sums.rays_wait + TUNED.aim_s * sums.finished
+    # What waits now counts already. Where Ray's sidecar has no worker, it would wait a start.
+    rays_wait = sums.rays_wait + (0 if sums.ray.workers else real.waiting * start_time)
+    allowance = TUNED.aim_share * rays_wait + TUNED.aim_s * (sums.finished + real.waiting)
     budget = max((sums.rays_wait + allowance) / mode - sums.wait, 0.0)
-    left = min(max(budget / (allowance or math.inf), TUNED.left[0]), TUNED.left[1])
+    left = TUNED.least_left + budget / (allowance or math.inf)
+    bursts = budget / (start_time * (1 + sum(level.peak for level in sums.levels[1:2])))
     # The price counts as a share of Ray's bill, and the waiting as a share of the allowance.
-    scale = (sums.rays_bill + start_time) / (allowance + TUNED.moment * start_time)
-    weight = mode * TUNED.weight * scale / left**2
-    _plan_warm_workers(known, pool, weight, budget)
+    rays_bill = sums.rays_bill + start_time
+    scale = rays_bill / (allowance + TUNED.moment * start_time)
+    weight = mode * TUNED.weight * scale / math.sqrt(left**3 * (1 + bursts))
+    savings = max(TUNED.most_bill * max(mode, 1) - (sums.bill + start_time) / rays_bill, 0.0)
+    _plan_warm_workers(known, pool, weight, savings, budget)
     if not (backlog := known.backlog):
         return
     known.for_backlog = _workers_for(backlog, known, pool.task_share, weight * TUNED.backlog_weight)
@@ -63,37 +68,36 @@ def plan(known: Forecast, pool: Pool) -> None:
         known.until = min(known.until, known.at + min(TUNED.step * start_time, task_time))
 
 
-def _plan_warm_workers(known: Forecast, pool: Pool, weight: float, budget: float) -> None:
+def _plan_warm_workers(
+    known: Forecast, pool: Pool, weight: float, savings: float, budget: float
+) -> None:
     """Judge each worker in turn, from the highest number that the load has ever reached."""
-    now, start_time, real, sums = known.at, known.start_time, known.occupancy, known.replays
-    savings = max(TUNED.most_bill * max(pool.mode, 1) * sums.rays_bill - sums.bill, 0.0)
-    ray, affordable = sums.ray, round(sums.ray.pods + savings / start_time)
+    now, start_time, real, ray = known.at, known.start_time, known.occupancy, known.replays.ray
     turn = known.tasks.time if now - known.bundles_waited_at > DAY else DAY  # Bundles take none.
-    moment = min(TUNED.moment * start_time, pool.rays_timeout)
     keep = known.warm = at_risk = all_kept_until = 0.0
-    known.why, changes = "the recent load", [math.inf]
-    for level, below in pairwise(reversed(sums.levels)):
-        saved = weight * level.saved_waiting * (level.workers <= affordable) + level.saved_price
-        stay = start_time * max(pool.mode, 1) if saved > TUNED.gain_to_keep * start_time else moment
-        kept_until = level.needed_at + stay
-        risk = level.risk(below, turn, start_time)
-        worth = max(weight, pool.mode * TUNED.rise_weight) * risk + min(risk, start_time)
-        launch_at, given_up_at = _next_rise(level.rises, start_time, worth)
+    known.why, changes, moment = "the recent load", [math.inf], TUNED.moment * start_time
+    for level, below in pairwise(reversed(known.replays.levels)):
+        used = min(turn, start_time) if below.workers else start_time
+        risk = max(level.risk(below, turn, start_time), used)
+        in_use = TUNED.use_worth * used
+        worth = savings * weight * risk + in_use
+        saved = savings * weight * level.saved_waiting + level.saved_price
+        moments = max(math.sqrt(worth / start_time) * (TUNED.paid_off if saved > 0 else 1), 1)
+        kept_until = level.needed_at + min(moments * moment, TUNED.longest_stay * start_time)
+        launch_at, given_up_at = _next_rise(level.rises, start_time, weight * risk + in_use)
         changes += launch_at, given_up_at
         if now < kept_until and saved > TUNED.gain_to_launch * start_time:
             known.warm = level.workers
         elif launch_at <= now < given_up_at:
             known.warm, known.why, kept_until = level.workers, "a rise that recurs", given_up_at
-        # A burst that has never come back is not waited for beyond the pods that it launched.
-        gaps = level.rises[-1] - level.rises[0] if level.rises else 0.0
-        forgotten_at = level.needed_at + pool.rays_timeout + start_time + gaps
-        if below.workers < ray.pods - SLACK and now < forgotten_at:
+        if below.workers < ray.pods - SLACK:
             at_risk += risk * (level.workers - below.workers)
-            if at_risk > budget and risk > TUNED.least_risk * start_time:
-                # Ray's worker idles from when it was last needed, or else like the idlest real one.
-                needs = (at for at, n in ray.needed if n + ray.pods - ray.workers > below.workers)
-                rays_until = max(needs, default=now - real.idlest) + pool.rays_timeout
-                kept_until = max(kept_until, min(rays_until, forgotten_at))
+            cover = budget + moment + TUNED.aim_s * level.peak  # A burst adds to the budget.
+            stay = TUNED.caution * start_time * (at_risk / cover) ** 2
+            # Ray's worker idles from when it was last needed, or else like the idlest real one.
+            needs = (at for at, n in ray.needed if n + ray.pods - ray.workers > below.workers)
+            rays_until = max(needs, default=now - real.idlest) + pool.rays_timeout
+            kept_until = max(kept_until, min(rays_until, level.needed_at + stay))
         keep = keep or level.workers * (now < kept_until)
         if level.workers >= min(keep, real.serving + real.starting) > max(real.busy, pool.least):
             all_kept_until = max(all_kept_until, kept_until)

@@ -64,8 +64,7 @@ class Level(Struct, gc=False):
             seconds = min(queue / rate, start_time) if rate else start_time
             return (queue - rate * seconds / 2) * seconds
 
-        saved = (waiting(below.workers) - waiting(self.workers)) / (self.workers - below.workers)
-        return max(saved, min(task_time if below.workers else math.inf, start_time))
+        return (waiting(below.workers) - waiting(self.workers)) / (self.workers - below.workers)
 
     def replay(self, step: Step) -> None:
         workers, most, residue = self.workers + self.launched, step.pool.most, step.pool.residue
@@ -90,11 +89,11 @@ class Level(Struct, gc=False):
             self.occupied_at = step.end
         if (load := max(real.total + self.behind, real.use)) - step.pool.residue > below.workers:
             gap, starts = began - self.needed_at, (step.end - self.needed_at) / start_time
-            fade, stay = math.exp(-starts / TUNED.gain_memory), start_time * max(step.pool.mode, 1)
-            self.needed_at, self.cold_at = step.end, began if gap > stay else self.cold_at
-            self.peak = max(self.peak * math.exp(-starts / TUNED.peak_memory), load)
+            fade = math.exp(-starts / TUNED.gain_memory)
+            self.needed_at, self.cold_at = step.end, began if gap > start_time else self.cold_at
+            self.peak = max(self.peak * math.exp(-starts / TUNED.memory), load)
             self.saved_waiting *= fade
-            self.saved_price = self.saved_price * fade - min(gap, stay) * (gap < math.inf)
+            self.saved_price = self.saved_price * fade - min(gap, start_time) * (gap < math.inf)
         if below.waiting > self.waiting and began >= self.cold_at + start_time:
             seconds = step.seconds / (self.workers - below.workers)
             self.saved_waiting += (below.waiting - self.waiting) * seconds
@@ -160,14 +159,14 @@ class Replays(Struct, frozen=True):
             left -= seconds
             step, pods = replace(whole, end=whole.end - left, seconds=seconds), ray.pods
             waiting, levels = ray.replay(step, rays_starts), _replayed(levels, step)
-            rays_wait += max(waiting - TUNED.doubt * abs(waiting - real.waiting), 0) * seconds
+            rays_wait += waiting * seconds
             idle = max(pods - ray.pods, 0) * min(seconds, pool.idle_timeout)
             rays_bill += ray.pods * seconds + idle
             seconds = max(short, whole.tasks.time) if ray.behind > pool.residue else left
             seconds = short if ray.starting or levels[0].waited_for else seconds
         wait = self.wait + real.waiting * whole.seconds
         bill = self.bill + (max(real.serving, real.use) + real.starting) * whole.seconds
-        fade = math.exp(-whole.seconds / (TUNED.budget_memory * whole.start_time))
+        fade = math.exp(-whole.seconds / (TUNED.memory * whole.start_time))
         sums = wait, rays_wait, bill, rays_bill, self.finished + finished
         return Replays(ray, levels, *(each * fade for each in sums))
 

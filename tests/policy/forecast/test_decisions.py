@@ -203,7 +203,7 @@ def test_a_pod_that_is_no_longer_needed_is_not_cancelled_just_as_it_joins(taught
 
     assert decide(500, after=1) == []
     assert decide(0, after=START_S - 1) == []
-    assert decide(0, after=30) == ["w-1"], "it has turned out to be slow"
+    assert decide(0, after=3 * START_S) == ["w-1"], "it has turned out to be slow"
 
 
 def test_a_trickle_of_spread_tasks_replaces_no_worker_that_a_request_holds():

@@ -234,6 +234,16 @@ def test_a_worker_with_more_gpus_and_the_same_cpus_counts_for_its_gpus():
     assert (pods_at(ours, 3599, "small"), pods_at(ours, 3599, "large")) == (0, 2)
 
 
+def test_no_large_worker_is_kept_warm_for_small_tasks_that_may_run_for_hours():
+    groups = [
+        worker_group(name, 0, 8, {"nvidia.com/gpu": gpus})
+        for name, gpus in (("small", 1), ("large", 8))
+    ]
+    tasks = [*(task(1000 * n, 300) for n in range(3)), task(3000, 600, 8), task(3860, 20_000)]
+    case = Scenario(cluster(groups, {"small": 1, "large": 8}), Workload("jobs", tasks), (), 180)
+    assert run(case).cost <= 1.05 * run(case, "off").cost
+
+
 def test_the_aim_counts_the_workers_that_spread_tasks_keep_under_rays_rules():
     case = random_scenario(1004)  # Two waves, with a trickle between them.
     assert all(each.spread for each in case.workload.tasks)
