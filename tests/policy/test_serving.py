@@ -48,6 +48,15 @@ def test_replicas_are_packed_onto_fewer_workers_the_emptiest_first():
     assert packing(serve("w-0", 3), serve("w-1", 2), serve("w-2", 3)).holds == {"w-1"}
 
 
+@pytest.mark.parametrize(("age", "drained"), [(600, set()), (2 * 86400, {"w-0"})])
+def test_packing_leaves_room_for_a_burst_while_replicas_come_and_go(age, drained):
+    work = replace(REPLICA, started_at=Decider().now - age)
+    full = [serve(f"w-{n}", 4, work) for n in (2, 3)]
+    assert packing(serve("w-0", 1, work), serve("w-1", 3, work), *full).holds == drained
+    roomy = [serve(f"w-{n}", 3, work) for n in (1, 2, 3)]
+    assert packing(serve("w-0", 1, work), *roomy).holds == {"w-0"}
+
+
 def test_replicas_stay_if_they_do_not_fit_or_would_not_move_or_would_only_swap_workers():
     assert not packing(serve("w-0", 3), serve("w-1", 2)).holds
     assert not packing(serve("w-0", 1, ACTOR), serve("w-1", 1, ACTOR)).holds
@@ -186,6 +195,19 @@ def test_a_worker_that_serve_has_left_goes_at_once_unless_few_replicas_still_run
 
     assert after_scaling_down(5, 3) == ["left-0", "left-1"]
     assert after_scaling_down(5, 2) == after_scaling_down(5, 3, ACTOR) == []
+
+
+def test_workers_that_serve_has_left_take_the_replicas_of_a_spot_group_that_now_has_too_many():
+    decider, stopping = Decider(), [holding(f"dear-{n}", ONE, STOPPING) for n in range(3)]
+    assert not decider(*zones(a=5, dear=stopping)).launches
+    left = [running("dear-0", ONE), running("dear-1", ONE), stopping[2]]
+    decision = decider(*zones(a=5, dear=left))
+    assert decision.holds == {"a-0", "a-1"} and not (decision.launches or decision.removals)
+
+
+def test_a_replica_that_still_stops_sends_no_new_one_to_on_demand():
+    a = [*zones(a=2)[0].workers, holding("a-9", ONE, STOPPING)]
+    assert launches_of(Decider()(*zones(a=a, b=3), **waiting(1))) == {"a": 1}
 
 
 def test_a_worker_whose_replica_has_crashed_stays_for_the_one_that_serve_will_start():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from kuberay_provider.model.libraries import is_replica
 from kuberay_provider.model.ray_state import Shape
 from kuberay_provider.policy.demand.values import Demand
 from kuberay_provider.policy.packing.best_first import rays_rank
@@ -81,7 +82,9 @@ class Capacity:
 
     def _delays_in(self, name: str) -> Iterator[float]:
         """Yield the seconds until each of a group's pods that has no work can take a replica."""
-        yield from (0.0 for each in self.vacant if each.group.name == name)
+        # The packer sees no room beside a replica that stops, and would launch in a dearer group.
+        empty = (each for each in self.vacant if not any(map(is_replica, each.work)))
+        yield from (0.0 for each in empty if each.group.name == name)
         for each in self._survey.replicas[name]:
             if each.is_pending and not self._survey.failed_hosts(each):
                 yield self._survey.time_to_join(each.hosts[0])

@@ -5,7 +5,8 @@ worker that runs nothing but Serve is drained if the packer finds that its repli
 
 spread   are too many for their spot group, and fit another group;
 dearer   fit on new workers that cost less, which start first;
-surplus  fit on the other busy workers. One goes at a time, once no demand has waited for a while.
+surplus  fit on the other busy workers, with room to grow. One goes at a time, once no demand has
+         waited for a while.
 """
 
 import math
@@ -109,8 +110,7 @@ class ServePlan:
         batches: dict[str, list[Replica]] = {}  # Small workers may only together fill a large one.
         for worker in movable:
             name, is_new = worker.group.name, worker.name not in under_way
-            waits = not is_calm or any(it.deployment in self._fleet.shrinking for it in worker.work)
-            if spare[name] > len(batch := batches.setdefault(name, [])) and not (is_new and waits):
+            if spare[name] > len(batch := batches.setdefault(name, [])) and (is_calm or not is_new):
                 batch.append(worker)
                 if self._move_to_another_group(batch, is_new):
                     spare[name] -= len(batches.pop(name))
@@ -129,8 +129,10 @@ class ServePlan:
         exposed, bill = fleet.exposed(deployments, source), price * len(batch) - SLACK
         capacity, options = self._capacity, []
         better = capacity.prices.keys() - exposed if exposed else capacity.cheaper_than[source]
+        # While Serve scales down, replicas move only to workers that it has left.
+        may_launch = not is_new or fleet.shrinking.isdisjoint(deployments)
         for name in better:
-            is_open = name in capacity.sound or capacity.free[name] > 0
+            is_open = (may_launch and name in capacity.sound) or capacity.free[name] > 0
             if is_open and fleet.has_room(deployments, source, name):
                 pods = capacity.pods_for(_demands(batch), name)
                 cost = pods * (capacity.prices[name] or 0.0)
@@ -166,7 +168,8 @@ class ServePlan:
             deployments = [work.deployment for work in worker.work if is_replica(work)]
             into = tuple(it for it in capacity.prices if fleet.has_room(deployments, source, it))
             others = (it for it in takers[key] if it is not worker and it.group.name in into)
-            has_room = capacity.has_room(demands, list(map(_bin_of, others)))
+            growth = [Demand(demands[0].shape, fleet.growth, "spare")] * bool(fleet.growth)
+            has_room = capacity.has_room([*demands, *growth], list(map(_bin_of, others)))
             if has_room and survey.timer.passed(survey.calm_since + worker.group.idle_timeout):
                 why = "optimize finds that its replicas fit on the other workers"
                 self.candidates.append(Candidate(worker, "surplus", why, _MOVE, into, "running"))
