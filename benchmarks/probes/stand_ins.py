@@ -72,7 +72,7 @@ class Ray(RealRay):
         return []
 
     def recent_tasks(self, limit: int) -> list[TaskRun]:
-        times = self.now - 3, self.now - 2, self.now - 1
+        times = self.now - 2, self.now - 1
         nodes = self._busy[:limit]
         return [TaskRun(f"{node}{self.now}", node, "task", {"CPU": 1}, *times) for node in nodes]
 

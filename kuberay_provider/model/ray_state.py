@@ -12,6 +12,7 @@ COMMON_RESOURCES = frozenset({"CPU", "memory", OBJECT_STORE})
 NODE_ID_LABEL = "ray.io/node-id"
 
 
+@lru_cache(1000)
 def is_bundle(resource: str) -> bool:
     """Return whether Ray made this resource for a placement group, as `CPU_group_<id>`."""
     return "_group_" in resource and len(resource.rpartition("_")[2]) == 36
@@ -114,6 +115,5 @@ class TaskRun(msgspec.Struct, frozen=True):
     node_id: str
     name: str
     resources: Resources
-    submitted_at: float
     started_at: float
     ended_at: float | None = None

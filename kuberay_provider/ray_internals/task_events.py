@@ -67,7 +67,7 @@ class TaskEvents:
             "state_filters": [{"predicate": "NOT_EQUAL", "state": state} for state in but],
         }
         for row in self._tables.tasks(limit=limit, filters=filters):
-            submitted, start, end = task_times(row.state_updates.state_ts_ns)
+            _, start, end = task_times(row.state_updates.state_ts_ns)
             needs = declared(row.task_info.required_resources).items()
             if start < inf:
                 yield TaskRun(
@@ -75,7 +75,6 @@ class TaskEvents:
                     node_id=row.state_updates.node_id.hex(),
                     name=row.task_info.name,
                     resources={name: n for name, n in needs if n and not name.startswith(_MARKER)},
-                    submitted_at=min(submitted, start),
                     started_at=start,
                     ended_at=end if end < inf else None,
                 )

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 EPOCH = 1_704_067_200.0  # A workload starts on a Monday at 00:00 UTC.
@@ -24,6 +24,12 @@ class Clock:
 
     def after(self, delay: float, action: Callable[..., object], *arguments: Any) -> None:
         self.at(self.now + delay, action, *arguments)
+
+    def in_turn(self, events: Iterator[tuple[float, Callable[[], object]]]) -> None:
+        """Run events that are in order of time. Only the next is queued, and it wins a tie."""
+        for time, action in itertools.islice(events, 1):
+            heapq.heappush(self._events, (time, -2, action, ()))
+            heapq.heappush(self._events, (time, -1, self.in_turn, (events,)))
 
     def next_tick(self, period: float, origin: float = EPOCH) -> float:
         """Return the first time after now that is a whole number of periods from `origin`."""

@@ -17,7 +17,7 @@ from kuberay_provider.model import libraries
 from kuberay_provider.model.ray_state import Counted, Gang, RayNode, RayState, Shape, TaskRun
 from kuberay_provider.model.task_sample import pause_after_reading, sample_of
 from kuberay_provider.model.work import UNPLACED, OnDrain, Work, WorkReport
-from kuberay_provider.simulation.clock import EPOCH, Alarm
+from kuberay_provider.simulation.clock import Alarm
 from kuberay_provider.simulation.placement import total_of
 from kuberay_provider.simulation.raylets import Lease, Node, Raylets, Submission
 from kuberay_provider.simulation.serve import Replica, Serve
@@ -157,7 +157,7 @@ class Gcs:
             self._has_actors = True
             self.on_change(False)
             return
-        times = EPOCH + task.start, lease.started_at, lease.ended_at
+        times = lease.started_at, lease.ended_at
         run = TaskRun(str(lease.number), lease.node.id, "task", dict(task.shape.resources), *times)
         self._unreported.append((self._clock.now + EVENT_DELAY_S, run))
         if self._reads_tasks:

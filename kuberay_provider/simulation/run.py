@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from kuberay_provider.model.node_types import idle_timeout_s
@@ -19,7 +20,7 @@ from kuberay_provider.simulation.results import HOUR, Run, Tally, summarize
 from kuberay_provider.simulation.scenario import TOO_LONG, Scenario
 from kuberay_provider.simulation.serve import Serve
 from kuberay_provider.simulation.table import InputError
-from kuberay_provider.simulation.workload import MAX_SECONDS, placed_together
+from kuberay_provider.simulation.workload import MAX_SECONDS, Task, placed_together
 
 SIDECARS = ("ray", "provider")
 # Tasks are given up when nothing has run for this long, and no change of capacity is to come.
@@ -53,13 +54,15 @@ def simulate(
 
         autoscaler = RaySidecar(scenario, api, gcs, every_pass)
     driver = Driver(tasks, gcs, tally)
-    for rows in placed_together(tasks):
-        if (first := rows[0]).kind == "request":
-            deployment = serve.deployments[scenario.deployments[first.deployment].name]
-            clock.at(EPOCH + first.start, deployment.submit, first)
-        else:
-            clock.at(EPOCH + first.start, driver.submit, rows)
 
+    def submit(rows: list[Task]) -> None:
+        if (first := rows[0]).kind == "request":
+            serve.deployments[scenario.deployments[first.deployment].name].submit(first)
+        else:
+            driver.submit(rows)
+
+    work = sorted(placed_together(tasks), key=lambda rows: rows[0].start)
+    clock.in_turn((EPOCH + rows[0].start, partial(submit, rows)) for rows in work)
     with ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.WARNING)

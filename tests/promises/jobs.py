@@ -54,7 +54,7 @@ class Job:
     def end(self, piece):
         self.world.pieces.remove(piece)
         if piece.work and piece.work.kind == "task":
-            times = piece.since, piece.since, self.world.now
+            times = piece.since, self.world.now
             self.world.runs.append(TaskRun(piece.work.id, "", "task", needs_of("a"), *times))
         if piece.node and piece.needs:
             piece.node.task, piece.node.idle_since = None, self.world.now

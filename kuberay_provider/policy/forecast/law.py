@@ -58,7 +58,7 @@ def plan(known: Forecast, pool: Pool) -> None:
     scale = rays_bill / (allowance + TUNED.moment * start_time)
     weight = mode * TUNED.weight * scale / math.sqrt(left**3 * (1 + bursts))
     savings = max(TUNED.most_bill * max(mode, 1) - (sums.bill + start_time) / rays_bill, 0.0)
-    _plan_warm_workers(known, pool, weight, savings, budget)
+    _plan_warm(known, pool, weight, savings, budget)
     if not (backlog := known.backlog):
         return
     known.for_backlog = _workers_for(backlog, known, pool.task_share, weight * TUNED.backlog_weight)
@@ -68,9 +68,7 @@ def plan(known: Forecast, pool: Pool) -> None:
         known.until = min(known.until, known.at + min(TUNED.step * start_time, task_time))
 
 
-def _plan_warm_workers(
-    known: Forecast, pool: Pool, weight: float, savings: float, budget: float
-) -> None:
+def _plan_warm(known: Forecast, pool: Pool, weight: float, savings: float, budget: float) -> None:
     """Judge each worker in turn, from the highest number that the load has ever reached."""
     now, start_time, real, ray = known.at, known.start_time, known.occupancy, known.replays.ray
     turn = known.tasks.time if now - known.bundles_waited_at > DAY else DAY  # Bundles take none.

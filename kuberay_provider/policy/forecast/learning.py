@@ -11,7 +11,7 @@ from kuberay_provider.policy.forecast.law import Forecast, plan
 from kuberay_provider.policy.forecast.occupancy import Occupancy
 from kuberay_provider.policy.forecast.parameters import TUNED
 from kuberay_provider.policy.forecast.pools import Pool
-from kuberay_provider.policy.forecast.replay import Level, Ray, Replays, Step
+from kuberay_provider.policy.forecast.replay import Ray, Replays, Step
 
 _SHAPES_KEPT, _STARTS_KEPT, _SHORTEST_START_S = 16, 24, 5.0
 
@@ -20,8 +20,7 @@ def learn(last: Forecast | None, pool: Pool, facts: Facts, real: Occupancy) -> F
     """Return a new forecast, and leave the last one as it is."""
     now, sample = facts.now, facts.task_runs
     if last is None or now < last.at:  # The second is a clock that was set back.
-        ray = Ray(real.serving, ((now, real.serving),), pods=real.serving)
-        last = Forecast(now, Occupancy({}, total=real.total), Replays(ray))
+        last = Forecast(now, Occupancy({}, total=real.total), _no_replays(real, now))
     elif now < last.until and real == last.occupancy and sample == last.tasks.sample:
         return last
     before, tasks = last.occupancy, copy(last.tasks)
@@ -36,13 +35,14 @@ def learn(last: Forecast | None, pool: Pool, facts: Facts, real: Occupancy) -> F
         work = served + (real.total - before.total) * tasks.time
         tasks.note_arrivals(work, now, max(TUNED.window * known.start_time, TUNED.jitter_s))
 
-    then = replace(last.tasks, are_spread=tasks.are_spread)
-    step = Step(now, now - last.at, pool, before, then, start_time)
-    known.replays = last.replays.after(step, rays_starts, tasks.finished - last.tasks.finished)
     held = (it for group in pool.groups for worker in group.workers for it in worker.work or ())
     if not tasks.latest and any(each.deployment for each in held):
         # Serve's replicas come and go with moves and evictions, which say nothing of its load.
-        known.replays = replace(known.replays, levels=[Level(0)])
+        known.replays = _no_replays(real, now)
+    else:
+        then = replace(last.tasks, are_spread=tasks.are_spread)
+        step = Step(now, now - last.at, pool, before, then, start_time)
+        known.replays = last.replays.after(step, rays_starts, tasks.finished - last.tasks.finished)
 
     new_shapes = (each for each in real.shapes if each not in before.shapes)
     known.shapes = (*last.shapes, *new_shapes)[-_SHAPES_KEPT:]
@@ -58,6 +58,10 @@ def learn(last: Forecast | None, pool: Pool, facts: Facts, real: Occupancy) -> F
     has_surplus = real.serving >= max(known.keep, pool.least, real.total) + 1
     known.surplus_since = min(last.surplus_since, now) if has_surplus else math.inf
     return known
+
+
+def _no_replays(real: Occupancy, now: float) -> Replays:
+    return Replays(Ray(real.serving, ((now, real.serving),), pods=real.serving))
 
 
 def _note_starts(known: Forecast, pool: Pool, facts: Facts) -> tuple[float, list[float]]:

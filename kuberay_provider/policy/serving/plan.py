@@ -5,8 +5,7 @@ worker that runs nothing but Serve is drained if the packer finds that its repli
 
 spread   are too many for their spot group, and fit another group;
 dearer   fit on new workers that cost less, which start first;
-surplus  fit on the other busy workers, with room to grow. One goes at a time, once no demand has
-         waited for a while.
+surplus  fit on the other busy workers, with room to grow. One goes at a time, after a calm spell.
 """
 
 import math

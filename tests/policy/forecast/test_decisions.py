@@ -35,8 +35,7 @@ def optimized(name, resources, *workers, price=None, settings=None, **more):
 def finished(decider, seconds=0.5, resources=ONE, count=1):
     now = decider.now
     return tuple(
-        TaskRun(f"{now}-{n}", "node", "f", resources, now - seconds, now - seconds, now)
-        for n in range(count)
+        TaskRun(f"{now}-{n}", "node", "f", resources, now - seconds, now) for n in range(count)
     )
 
 
