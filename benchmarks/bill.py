@@ -7,6 +7,7 @@ what `record` saw of them.
 """
 
 import json
+import math
 import os
 import pickle
 import random
@@ -37,7 +38,7 @@ START_TIME_S = IDLE_TIMEOUT_S = 15
 BILL_TOLERANCE, WAIT_TOLERANCE = 0.15, 0.25
 BILL_GOALS = {"bursts": 0.6, "trickle": 0.6, "data": 0.7}  # of Ray's
 LIBRARIES = ("data", "train")  # cases that run the function of that name in the probe
-SEEDS = 5  # of the model, for what Ray leaves to chance
+SEEDS = 20  # of the model, for what Ray leaves to chance
 CPU, GPU = shape_of({"CPU": 1}), shape_of({"GPU": 1})
 
 
@@ -150,10 +151,14 @@ def replay(
     last_end = report["last_end"] - origin
     launched = [life for life in lives if life.ready and life.created > origin]
     loads = [loaded[life.name] - life.ready for life in launched if life.name in loaded]
+    starts = [it.ready - it.created for it in launched] or [0]
+    # The model draws starts evenly from a range, which gets the real mean and deviation.
+    spread = min(statistics.pstdev(starts) * math.sqrt(12), 2 * statistics.fmean(starts))
     measured = replace(
         scenario,
         workload=scenario.workload._replace(tasks=tasks),
-        start_time=statistics.fmean([it.ready - it.created for it in launched] or [0]),
+        start_time=statistics.fmean(starts) - spread / 2,
+        start_spread=spread,
         load_time=statistics.median(loads or [scenario.load_time]),
     )
     run = summarize(scenario, lifetimes, Tally(waits, EPOCH + last_end), resting)
@@ -197,7 +202,8 @@ def table_of(name: str, replays: Mapping[str, Replayed]) -> Table:
         close = _within(BILL_TOLERANCE, bills[sidecar])
         table.add(f"{peer}: pod-seconds at their price", "", bills[sidecar], close)
         table.add(f"{peer}: mean wait", "s", waits, _within(WAIT_TOLERANCE, waits))
-        table.add(f"{peer}: start time of a pod", "s", {"Real": measured.start_time})
+        start_time = measured.start_time + measured.start_spread / 2
+        table.add(f"{peer}: start time of a pod", "s", {"Real": start_time})
         table.add(f"{peer}: until the work has ended", "s", {"Real": seconds})
         if name == "placement-group":
             late = _both(_late_over_first(real), [_late_over_first(run) for run in runs])
