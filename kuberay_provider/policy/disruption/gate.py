@@ -155,14 +155,15 @@ class Release:
             replica.serves and needs.serving[name] - self.gone[True] - joined < self._floor
         ):
             return Stay("minReplicas", f"minReplicas is {self._group.spec.min_replicas}")
-        may_stay_warm = wishes and replica.name not in needs.choice.serve.released
-        return self._kept_warm(bool(joined)) if may_stay_warm else None
+        return self._kept_warm(replica, bool(joined)) if wishes else None
 
-    def _kept_warm(self, joined: bool) -> Stay | None:
-        needs, name = self._needs, self._group.name
+    def _kept_warm(self, replica: Replica, joined: bool) -> Stay | None:
+        needs, name, unclaimed = self._needs, self._group.name, self._survey.unclaimed.pods
         advice = self._survey.advice.by_group.get(name)
-        if advice is None:
+        if advice is None or replica.name in needs.choice.serve.released:
             return None
+        if unclaimed.issuperset(replica.pods) and not advice.known.warm:
+            return None  # The CPU tasks that passed through it are no reason to keep it.
         there = needs.serving[name] if joined else needs.staying[name] - needs.serving[name]
         kept = (advice.serving if joined else advice.starting)[name]
         if there - self.gone[joined] > kept:

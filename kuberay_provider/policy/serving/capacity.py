@@ -34,10 +34,8 @@ class Capacity:
         full = {loss.group for loss in survey.losses.values()}.intersection(fleet.spot)
         full -= {each.group.name for each in self.staying}
         self.sound = [name for name in groups if survey.can_grow(name) and name not in full]
-        self._delays = {
-            name: sorted(it for it in self._delays_in(name) if it < math.inf or name not in full)
-            for name in groups
-        }
+        self._delays = {name: sorted(self._delays_in(name)) for name in groups}
+        self._delays |= {name: list(filter(math.isfinite, self._delays[name])) for name in full}
         self.free: dict[str, float] = {name: len(it) for name, it in self._delays.items()}
 
     def assign(self, deployment: str) -> bool:

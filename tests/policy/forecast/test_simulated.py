@@ -244,6 +244,16 @@ def test_no_large_worker_is_kept_warm_for_small_tasks_that_may_run_for_hours():
     assert run(case).cost <= 1.05 * run(case, "off").cost
 
 
+def test_a_gpu_worker_that_a_dataset_does_not_use_is_not_kept_for_the_cpu_tasks_that_ran_there():
+    pool = task(0, 300)._replace(shape=shape_of({"CPU": 1, "GPU": 1}), kind="actor", dataset="d")
+    # They come just after the second worker has joined, and some of them land on it.
+    decoding = [task(36, 4)._replace(shape=shape_of({"CPU": 1}))] * 10
+    groups = [worker_group("cpu", 1, 1, {}), worker_group("gpu", 0, 3, {"nvidia.com/gpu": 1})]
+    ours = run(Scenario(cluster(groups, {}), Workload("data", [pool, *decoding]), (), 15))
+    _, tried = (pod for pod in ours.lifetimes if pod.group == "gpu")
+    assert tried.claims and tried.end - tried.start < 15 + 8 + 15
+
+
 def test_the_aim_counts_the_workers_that_spread_tasks_keep_under_rays_rules():
     case = random_scenario(1004)  # Two waves, with a trickle between them.
     assert all(each.spread for each in case.workload.tasks)
