@@ -1,8 +1,9 @@
-"""The bill of a policy that knows the future, as a bound on what `optimize` could save.
+"""The bill of a policy that knows the future, as a measure of what `optimize` could save.
 
 Each kind of resource gets the fixed ceiling of workers that costs least, of those under which tasks
 wait no longer than allowed. A worker is launched exactly one start before it is needed, and is kept
-through gaps that are shorter than a start. Tasks pack perfectly, at the lowest price for a unit.
+through gaps that are shorter than a start. Tasks pack perfectly, at the lowest price for a unit,
+and machines never run out.
 """
 
 import heapq
@@ -26,7 +27,7 @@ def foresight_cost(scenario: Scenario, mean_wait: float) -> float:
         holders = [each for each in types if each.resources.get(resource)]
         price = min(scenario.prices[it.name] / it.resources[resource] for it in holders)
         size = min(it.resources[resource] for it in holders)
-        own = [it for it in holders if it.name.startswith(resource.lower())]
+        own = [it for it in holders if resource == "GPU" or not it.resources.get("GPU")]
         least = sum(scenario.cluster.groups[it.name].min_replicas for it in own)
         most = round(sum(it.max_workers * it.resources[resource] for it in own) / size)
         runs = [_run(tasks, size, least, n, start_time) for n in range(most, 0, -1)]

@@ -13,7 +13,7 @@ from kuberay_provider.model.ray_state import shape_of
 from kuberay_provider.simulation.scenario import Scenario
 from kuberay_provider.simulation.workload import Task, Workload
 
-HELD_OUT = 2000
+HELD_OUT = 3000
 MOST_TASKS = 1200  # of one load, so that a run takes seconds
 
 # Yields when tasks are submitted, given the run's length, the number of tasks and the start time.

@@ -111,6 +111,7 @@ def compare(
 @click.option("--random", "seeds", default=0, help="Run this many random clusters.")
 @click.option("--held-out", "unseen", is_flag=True, help="Run only the last 40% of each trace.")
 @click.option("--tuned", is_flag=True, help="Also run Ray's sidecar with its best idle timeout.")
+@click.option("--foresight", is_flag=True, help="Also run a policy that knows the future.")
 @click.option("--only", multiple=True, help="Run just this workload.")
 @click.option("--mode", type=click.Choice(list(MODES)), default="balanced", show_default=True)
 def main(
@@ -119,6 +120,7 @@ def main(
     seeds: int,
     unseen: bool,
     tuned: bool,
+    foresight: bool,
     only: tuple[str, ...],
     mode: str,
 ) -> None:
@@ -139,7 +141,7 @@ def main(
                 f"no workload {unknown[0]!r}: choose from {', '.join(scenarios)}"
             )
         chosen = {name: each for name, each in scenarios.items() if not only or name in only}
-        tables = compare(chosen, mode, IDLE_TIMEOUTS_S if tuned else (), foresight=bool(seeds))
+        tables = compare(chosen, mode, IDLE_TIMEOUTS_S if tuned else (), foresight)
     except ProviderError as error:
         raise click.ClickException(str(error)) from None
     print("\n\n".join(table.markdown() for table in tables))
