@@ -3,6 +3,7 @@
 import os
 import random
 import time
+import timeit
 from pathlib import Path
 
 import click
@@ -38,9 +39,9 @@ def stream(size: int) -> Scenario:
 
 
 def cpu_seconds(case: Scenario, sidecar: str) -> float:
-    began = time.process_time()
-    simulate(case, sidecar)
-    return time.process_time() - began
+    """Return the least of three runs, since other work on the machine only ever adds to it."""
+    timer = timeit.Timer(lambda: simulate(case, sidecar), "gc.enable()", time.process_time)
+    return min(timer.repeat(3, 1))
 
 
 @click.command()

@@ -44,9 +44,8 @@ class Pool:
     def fullness(self, node: RayNode) -> float:
         """Return the largest share that is in use of any of a node's resources."""
         total, free = node.total, node.free
-        names = (name for name in (*self.kinds, "memory") if total.get(name))
-        # Rounding hides the one byte of a hold.
-        return round(max((1 - free.get(name, 0) / total[name] for name in names), default=0), 6)
+        left = [free.get(it, 0) / total[it] for it in (*self.kinds, "memory") if total.get(it)]
+        return round(1 - min(left or [1]), 6)  # Rounding hides the one byte of a hold.
 
     def has_rival(self, group: GroupFacts) -> bool:
         """Return whether Ray would as soon launch in this group, which `optimize` does not size."""
