@@ -6,7 +6,6 @@ and `--random N` that many random clusters, from the seeds that `optimize` was n
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -23,7 +22,6 @@ from kuberay_provider.simulation.results import floor_cost
 
 TRACES_START_TIME_S = 180
 IDLE_TIMEOUTS_S = (30, 60, 120, 300, 1200)
-TUNED_ON = 0.6  # of each trace, from its beginning
 DEARER = 1.1
 FORESIGHT = "With foresight / Ray's"
 AS_SHIPPED, TUNED, WORK = "Bill / Ray's", "Bill / tuned Ray's", "Ray's bill / the work"
@@ -51,17 +49,6 @@ def best_tuned(under_ray: Callable[[int], Run], timeouts: Sequence[int], wait: f
     if not quick:
         return min(runs, key=lambda run: run.mean_wait_s)
     return min(quick, key=lambda run: run.cost)
-
-
-def held_out(scenario: Scenario) -> Scenario:
-    """Return the last part of a trace, which `optimize` was not tuned on, moved to begin at 0."""
-    workload = scenario.workload
-    cut = workload.tasks[-1].start * TUNED_ON
-    tasks = [it._replace(start=it.start - cut) for it in workload.tasks if it.start >= cut]
-    earlier = {it.group: it._replace(start=0) for it in scenario.capacity if it.start <= cut}
-    later = [it._replace(start=it.start - cut) for it in scenario.capacity if it.start > cut]
-    capacity = [*earlier.values(), *later]
-    return replace(scenario, workload=workload._replace(tasks=tasks), capacity=capacity)
 
 
 def compare(
@@ -109,7 +96,6 @@ def compare(
 )
 @click.option("--generated", is_flag=True, help="Run made-up workloads.")
 @click.option("--random", "seeds", default=0, help="Run this many random clusters.")
-@click.option("--held-out", "unseen", is_flag=True, help="Run only the last 40% of each trace.")
 @click.option("--tuned", is_flag=True, help="Also run Ray's sidecar with its best idle timeout.")
 @click.option("--foresight", is_flag=True, help="Also run a policy that knows the future.")
 @click.option("--only", multiple=True, help="Run just this workload.")
@@ -118,7 +104,6 @@ def main(
     folder: Path | None,
     generated: bool,
     seeds: int,
-    unseen: bool,
     tuned: bool,
     foresight: bool,
     only: tuple[str, ...],
@@ -131,9 +116,7 @@ def main(
         elif seeds:
             scenarios = {str(n): random_scenario(n) for n in range(HELD_OUT, HELD_OUT + seeds)}
         elif folder:
-            scenarios = {
-                name: held_out(it) if unseen else it for name, it in traces(folder).items()
-            }
+            scenarios = traces(folder)
         else:
             raise click.UsageError("set KUBERAY_WORKLOADS, or pass --generated or --random")
         if unknown := sorted(set(only) - scenarios.keys()):

@@ -9,15 +9,14 @@ from pathlib import Path
 import click
 
 from benchmarks.results import Table
-from benchmarks.savings import held_out
 from kuberay_provider.simulation import Run, load_scenario, simulate
 
 
-def runs(folder: Path, unseen: bool) -> dict[str, Run]:
+def runs(folder: Path) -> dict[str, Run]:
     def run(manifest: str, capacity: Path | None, sidecar: str) -> Run:
         files = folder / manifest, folder / "workload.csv"
         scenario = load_scenario(*map(str, files), capacity and str(capacity), 180, load_time=60)
-        return simulate(held_out(scenario) if unseen else scenario, sidecar)
+        return simulate(scenario, sidecar)
 
     if not (capacity := folder / "capacity.csv").exists():
         return {name: run("cluster.yaml", None, name) for name in ("ray", "provider")}
@@ -30,11 +29,10 @@ def runs(folder: Path, unseen: bool) -> dict[str, Run]:
 
 @click.command()
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--held-out", "unseen", is_flag=True, help="Run only the last 40% of each trace.")
-def main(folders: tuple[Path, ...], unseen: bool) -> None:
+def main(folders: tuple[Path, ...]) -> None:
     """Simulate Serve under both sidecars, and print the bills, waits and losses."""
     for folder in folders:
-        table, results = Table(f"`{folder.name}`, simulated"), runs(folder, unseen)
+        table, results = Table(f"`{folder.name}`, simulated"), runs(folder)
         for name, run in results.items():
             figures = {"Bill": run.cost / results["ray"].cost, "99th percentile, s": run.p99_wait_s}
             table.add(name, "", figures | {"Lost": run.lost_tasks, "Cancelled": run.cancelled_pods})
