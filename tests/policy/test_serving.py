@@ -57,6 +57,11 @@ def test_packing_leaves_room_for_a_burst_while_replicas_come_and_go(age, drained
     assert packing(serve("w-0", 1, work), *roomy).holds == {"w-0"}
 
 
+def test_packing_leaves_no_room_for_the_growth_of_replicas_of_another_shape():
+    small = serve_replica({"CPU": 0.25}, "app:small", started_at=Decider().now)
+    assert packing(serve("w-0", 1), serve("w-1", 3), serve("w-2", 16, small)).holds == {"w-0"}
+
+
 def test_replicas_stay_if_they_do_not_fit_or_would_not_move_or_would_only_swap_workers():
     assert not packing(serve("w-0", 3), serve("w-1", 2)).holds
     assert not packing(serve("w-0", 1, ACTOR), serve("w-1", 1, ACTOR)).holds

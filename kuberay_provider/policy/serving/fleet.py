@@ -19,7 +19,6 @@ from kuberay_provider.policy.replicas import Replica
 REMEMBERED_S = 86400.0
 _SHARE = 0.6
 _TOLERANCE = 0.05  # of a deployment, above that share: Serve scales down with no regard for groups
-_GROWTH = 1 / 6  # of the last day's new replicas: packing leaves room for that many more
 
 
 class Outage(NamedTuple):
@@ -47,7 +46,8 @@ class Fleet:
         self.shapes: dict[str, Shape] = {}  # by deployment
         self.shrinking: set[str] = set()  # the deployments that Serve is scaling down
         self.homes: set[str] = set()  # the workers that Serve is leaving or has left by choice
-        leaving, starting, young = Counter[str](), Counter[str](), 0
+        self.young = Counter[Shape]()  # the replicas and their bundles that are under a day old
+        leaving, starting, day_ago = Counter[str](), Counter[str](), facts.now - REMEMBERED_S
         for home in hosts:
             # A stopped replica's proxy and bundles outlast it for a while.
             if home.name in homes and all(it.is_proxy or it.kind == "bundle" for it in home.work):
@@ -55,6 +55,7 @@ class Fleet:
             for work in home.work:
                 if work.deployment and work.shape.resources:
                     self.shapes[work.deployment] = work.shape
+                    self.young[work.shape] += (work.started_at or -math.inf) > day_ago
                 if not is_replica(work):
                     continue
                 if home.terminating or not home.serves:
@@ -65,8 +66,6 @@ class Fleet:
                 else:
                     self.placed[work.deployment][home.group.name] += 1
                     starting[work.deployment] += work.phase == "starting"
-                    young += (work.started_at or -math.inf) > facts.now - REMEMBERED_S
-        self.growth = int(young * _GROWTH)
         waiting = list(filter(is_replica, facts.unplaced))
         self.shapes = {it.deployment: it.shape for it in waiting} | self.shapes
         # Serve may have yet to ask for a successor to a replica on a draining worker.

@@ -28,6 +28,7 @@ from kuberay_provider.policy.survey import Survey
 # Spares for each unspread replica, times the share of the last day spent replacing lost workers.
 _SPARES_WEIGHT = {"cost": 0, "balanced": 20, "latency": 100}
 _MOST_TRIED = 8
+_YOUNG_FOR_ONE_MORE = 6  # Packing leaves room for one more replica for each so many young ones.
 _MOVE = Rule.ONCE_REPLACED
 _RELEASED = "optimize finds that Serve has scaled down"
 
@@ -167,7 +168,8 @@ class ServePlan:
             deployments = [work.deployment for work in worker.work if is_replica(work)]
             into = tuple(it for it in capacity.prices if fleet.has_room(deployments, source, it))
             others = (it for it in takers[key] if it is not worker and it.group.name in into)
-            growth = [Demand(demands[0].shape, fleet.growth, "spare")] * bool(fleet.growth)
+            more = ((it.shape, fleet.young[it.shape] // _YOUNG_FOR_ONE_MORE) for it in demands)
+            growth = (Demand(shape, count, "spare") for shape, count in more if count)
             has_room = capacity.has_room([*demands, *growth], list(map(_bin_of, others)))
             if has_room and survey.timer.passed(survey.calm_since + worker.group.idle_timeout):
                 why = "optimize finds that its replicas fit on the other workers"
