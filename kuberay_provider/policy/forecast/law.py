@@ -69,7 +69,7 @@ def plan(known: Forecast, pool: Pool) -> None:
 
 
 def _plan_warm(known: Forecast, pool: Pool, weight: float, savings: float, budget: float) -> None:
-    """Judge each worker in turn, from the highest number that the load has ever reached."""
+    """Judge each worker from the highest down. Waiting counts less as the `savings` shrink."""
     now, start_time, real, ray = known.at, known.start_time, known.occupancy, known.replays.ray
     turn = known.tasks.time if now - known.bundles_waited_at > DAY else DAY  # Bundles take none.
     keep = known.warm = at_risk = all_kept_until = 0.0

@@ -10,7 +10,7 @@ class Parameters(NamedTuple):
     aim_share: float = 0.1  # The allowance is this share of the waiting under Ray's sidecar,
     aim_s: float = 1.0  # and this much for each task.
     most_bill: float = 1.05  # of Ray's, beyond which no warm worker is kept to save waiting
-    weight: float = 1.4  # of one allowance of waiting, in Ray's bills, while the budget is one too
+    weight: float = 1.4  # of one allowance of waiting, in Ray's bills, before the budget lowers it
     least_left: float = 0.35  # allowances added to the budget, so that no weight is endless
     backlog_weight: float = 1.5  # how much more work weighs that already waits
     use_worth: float = 1.6  # of a second in which a warm worker runs work that would have waited
